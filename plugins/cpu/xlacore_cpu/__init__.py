@@ -1,0 +1,21 @@
+"""The ``cpu`` backend: XLA's CPU compiler, behind passes that mend its known faults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xlacore
+from xlacore import passes
+from xlacore.pjrt import PjrtBackend
+
+__all__: list[str] = []
+
+
+@xlacore.hookimpl
+def xlacore_api_version() -> int:
+    return 1
+
+
+@xlacore.hookimpl
+def xlacore_create_backend(options: Mapping[str, Any]) -> xlacore.Backend:
+    lowering = passes.use_lapack, passes.expand_dynamic_ops, *passes.xla_fixes()
+    return PjrtBackend.for_cpu(passes=lowering, **options)

@@ -1,0 +1,64 @@
+"""The backend, its buffers and its executables."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+import xlacore
+from xlacore import ir, passes
+from xlacore_interpreter import _ops  # noqa: F401  (fills the table of kernels)
+from xlacore_interpreter._grid import Grid
+from xlacore_interpreter._kernels import KERNELS, Array
+from xlacore_interpreter._plan import Planner
+
+
+class InterpreterBuffer(xlacore.Buffer):
+    """The handle is an array that nothing writes to."""
+
+    def read_array(self) -> Array:
+        return np.asarray(self.handle)
+
+
+class InterpreterBackend(xlacore.Backend):
+    buffer_class = InterpreterBuffer
+    passes = (passes.use_lapack, lambda module: passes.expand_chlo(module, keep=KERNELS))
+    supported_ops = frozenset(KERNELS)
+    supported_options = ("num_replicas", "num_partitions")
+
+    def __init__(self, device_count: int = 1) -> None:
+        super().__init__("interpreter", device_count=device_count)
+        self.borrowed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+    def put_array(self, array: Array, device: xlacore.Device, may_share: bool) -> Array:
+        if not may_share:
+            return np.array(array, order="C")
+        view = array.view()
+        self.borrowed[id(view)] = view
+        return view
+
+    def compile_module(
+        self, module: ir.Module, options: xlacore.CompileOptions
+    ) -> xlacore.Executable:
+        if not all(type.is_static for type in module.types):
+            raise xlacore.UnsupportedError("the interpreter cannot run bounded dynamic shapes")
+        return InterpreterExecutable(self, module, options)
+
+
+class InterpreterExecutable(xlacore.Executable):
+    def __init__(
+        self, backend: InterpreterBackend, module: ir.Module, options: xlacore.CompileOptions
+    ) -> None:
+        super().__init__(backend, module, options)
+        self._borrowed = backend.borrowed
+        self._plan = Planner().plan(passes.lower_partitions(module).main.body)
+        self._options = options
+
+    def run_flat(self, arguments: list[list[Any]]) -> list[list[Any]]:
+        results = Grid(self.local_devices(), self._options).run(self._plan.run, arguments)
+        # A result must not change when its owner later writes to an array that was only lent.
+        lent = [a for flat in arguments for a in flat if id(a) in self._borrowed]
+        return [
+            [r.copy() if any(np.may_share_memory(r, a) for a in lent) else r for r in flat]
+            for flat in results
+        ]

@@ -1,0 +1,112 @@
+"""Ops that apply a scalar region across arrays."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from xlacore_interpreter._kernels import Array, Ints, Pairs, kernel
+from xlacore_interpreter._numerics import convert, widened
+from xlacore_interpreter._ops.folding import (
+    UFUNCS,
+    Test,
+    fold_first_axis,
+    fold_windows,
+    settle_zeros,
+)
+from xlacore_interpreter._ops.indexing import combine_at
+from xlacore_interpreter._ops.rearranging import pad_window_input
+from xlacore_interpreter._plan import Closure
+
+
+def _promoted(operands: Sequence[Array], reducer: Closure) -> tuple[list[Array], list[Array]]:
+    """Return the inputs and the initial values, in the reducer's types, which may be wider."""
+    types = reducer.plan.region.argument_types
+    arrays = [convert(array, type.dtype) for array, type in zip(operands, types, strict=True)]
+    return arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+
+
+@kernel("stablehlo.map")
+def _map(*inputs: Array, regions: Sequence[Closure]) -> list[Array]:
+    return regions[0].map(*inputs)
+
+
+@kernel("stablehlo.reduce")
+def _reduce(
+    *operands: Array, regions: Sequence[Closure], dims: Ints, dimensions: Ints
+) -> list[Array]:
+    inputs, initial = _promoted(operands, regions[0])
+    ufunc = UFUNCS.get(regions[0].plan.only_op)
+    if ufunc and not (inputs[0].dtype.kind == "c" and ufunc in (np.maximum, np.minimum)):
+        return [_reduce_with_ufunc(ufunc, inputs[0], initial[0], dimensions)]
+    axes = sorted(dimensions)
+    length = math.prod(inputs[0].shape[axis] for axis in axes)
+    rows = [np.moveaxis(a, axes, range(len(axes))).reshape(length, *dims) for a in inputs]
+    return fold_first_axis(regions[0].map, initial, rows)
+
+
+def _reduce_with_ufunc(ufunc: np.ufunc, input: Array, initial: Array, axes: Ints) -> Array:
+    values, start = widened(input), widened(initial)
+    dtype = values.dtype
+    if ufunc is np.add and dtype in (np.float32, np.complex64) and not _sums_pairwise(values, axes):
+        dtype = np.result_type(dtype, np.float64)
+    folded = np.asarray(ufunc.reduce(values, axes, dtype, initial=start[()]))
+
+    def any_of(test: Test) -> Array:
+        return np.asarray(np.any(test(values), axes) | test(start))
+
+    return settle_zeros(ufunc, folded, any_of).astype(input.dtype, copy=False)
+
+
+def _sums_pairwise(values: Array, axes: Ints) -> bool:
+    """Along other axes NumPy adds one by one, and a long f32 sum drifts."""
+    return values.flags.c_contiguous and min(axes, default=0) == values.ndim - len(axes)
+
+
+@kernel("stablehlo.reduce_window")
+def _reduce_window(
+    *operands: Array,
+    regions: Sequence[Closure],
+    dims: Ints,
+    window_dimensions: Ints,
+    window_strides: Ints,
+    base_dilations: Ints,
+    window_dilations: Ints,
+    padding: Pairs,
+) -> list[Array]:
+    inputs, initial = _promoted(operands, regions[0])
+    padded = [
+        pad_window_input(input, start, padding, base_dilations)
+        for input, start in zip(inputs, initial, strict=True)
+    ]
+    window = window_dimensions, window_strides, window_dilations
+    return fold_windows(regions[0].map, initial, padded, dims, *window)
+
+
+@kernel("stablehlo.select_and_scatter")
+def _select_and_scatter(
+    operand: Array,
+    source: Array,
+    initial: Array,
+    *,
+    regions: Sequence[Closure],
+    window_dimensions: Ints,
+    window_strides: Ints,
+    padding: Pairs,
+) -> list[Array]:
+    select, scatter = regions
+
+    def choose(value: Array, place: Array, rival: Array, rival_place: Array) -> list[Array]:
+        stays = (rival_place < 0) | ((place >= 0) & select.map(value, rival)[0])
+        return [np.where(stays, value, rival), np.where(stays, place, rival_place)]
+
+    ones = (1,) * operand.ndim
+    nothing = [np.zeros((), operand.dtype), np.array(-1)]  # padding is never selected
+    candidates = operand, np.arange(operand.size).reshape(operand.shape)
+    padded = [
+        pad_window_input(a, n, padding, ones) for a, n in zip(candidates, nothing, strict=True)
+    ]
+    window = window_dimensions, window_strides, ones
+    _, places = fold_windows(choose, nothing, padded, source.shape, *window)
+    background = np.broadcast_to(initial, operand.shape)
+    return combine_at(scatter, [background], places[places >= 0], [source[places >= 0]])

@@ -1,0 +1,108 @@
+"""A PJRT client: putting arrays on its devices, compiling for them, and reading results."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlacore._jaxlib import _mlir
+from xlacore._jaxlib._loader import core, hlo, jaxlib_version, xla_client
+from xlacore.ir._dtypes import Array, DType
+from xlacore.ir._errors import BackendError
+from xlacore.ir._types import TOKEN, Ints, TensorType
+
+_creator_pid: int | None = None
+
+
+def check_not_forked() -> None:
+    global _creator_pid
+    _creator_pid = _creator_pid or os.getpid()
+    if _creator_pid != os.getpid():
+        raise BackendError(
+            "XLA was started before this process was forked, and its threads are gone; "
+            "use the 'spawn' start method of multiprocessing"
+        )
+
+
+class _Aval(NamedTuple):
+    """Stands in for the abstract value that jax would supply."""
+
+    shape: Ints
+    dtype: DType
+    weak_type: bool = False
+
+
+def _aval(type: TensorType) -> _Aval:
+    return _Aval((0,), np.dtype(bool)) if type == TOKEN else _Aval(type.dims, type.dtype)
+
+
+def _replicated_on(devices: Sequence[Any]) -> Any:
+    return core.GSPMDSharding(core.DeviceList(tuple(devices)), hlo.HloSharding.replicate())
+
+
+class Client:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._devices = sorted(client.devices(), key=lambda d: (d.process_index, d.id))
+        self._shardings = [_replicated_on([device]) for device in self._devices]
+        self.host_id: int = client.process_index()
+        hosts = [device.process_index for device in self._devices]
+        self.device_counts = [hosts.count(host) for host in range(max(hosts) + 1)]
+        self.is_on_host: bool = client.platform == "cpu"
+
+    @classmethod
+    def for_cpu(cls, device_count: int, **distributed: Any) -> "Client":
+        check_not_forked()
+        return cls(xla_client.make_cpu_client(num_devices=device_count, **distributed))
+
+    def put(self, array: Array, device_id: int, may_share: bool) -> Any:
+        check_not_forked()
+        return core.batched_device_put(
+            _Aval(array.shape, array.dtype),
+            self._shardings[device_id],
+            [array],
+            [self._devices[device_id]],
+            force_copy=not may_share,
+            enable_x64=True,
+        )
+
+    def read(self, array: Any, type: TensorType, is_row_major: bool) -> Array:
+        """Return a read-only view, by a way that does not make jaxlib import jax if there is one."""
+        check_not_forked()
+        array.block_until_ready()
+        if not type.size:
+            return np.empty(type.dims, type.dtype)
+        if self.is_on_host and is_row_major and type.dtype.isbuiltin == 1:
+            return np.asarray(memoryview(array))
+        return np.asarray(array._single_device_array_to_np_array_did_copy()[0])
+
+    def joiner(self, type: TensorType, device_ids: Sequence[int]) -> Callable[..., Any]:
+        """Return what makes one jaxlib array of a result, or of an argument's local shards."""
+        skip_checks = [True] if jaxlib_version() < (0, 11) else []
+        sharding = _replicated_on([self._devices[id] for id in device_ids])
+        handler: Callable[..., Any] = core.array_result_handler(
+            _aval(type), sharding, True, *skip_checks
+        )
+        return handler
+
+    def compile(
+        self,
+        text: str,
+        grid: Sequence[Sequence[int]],
+        *,
+        partition: bool,
+        flags: Mapping[str, Any],
+        callbacks: Sequence[Callable[..., Any]],
+    ) -> Any:
+        check_not_forked()
+        options = core.CompileOptions()
+        options.num_replicas, options.num_partitions = len(grid), len(grid[0])
+        ids = np.array([[self._devices[id].id for id in row] for row in grid])
+        options.device_assignment = core.DeviceAssignment.create(ids)
+        options.executable_build_options.use_spmd_partitioning = partition
+        options.env_option_overrides = list(flags.items())
+        devices = core.DeviceList(tuple(self._devices[id] for row in grid for id in row))
+        if callbacks:  # only the overload for a parsed module takes them
+            return self._client.compile_and_load(_mlir.parse(text), devices, options, callbacks)
+        return self._client.compile_and_load(text, devices, options)

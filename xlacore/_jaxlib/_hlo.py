@@ -1,0 +1,42 @@
+"""Conversions between StableHLO and XLA's own HLO."""
+
+from typing import Any
+
+from xlacore._jaxlib._loader import core, hlo
+from xlacore._jaxlib._mlir import parse
+from xlacore.ir._shape import ProgramShape, Shape
+
+
+def stablehlo_to_proto(text: str) -> bytes:
+    return bytes(core.mlir.mlir_module_to_xla_computation(text).as_serialized_hlo_module_proto())
+
+
+def proto_to_text(proto: bytes) -> str:
+    options = hlo.HloPrintOptions()
+    options.print_large_constants = True
+    return str(hlo.XlaComputation(proto).get_hlo_module().to_string(options))
+
+
+def proto_to_dot(proto: bytes) -> str:
+    return str(hlo.XlaComputation(proto).as_hlo_dot_graph())
+
+
+def text_to_proto(text: str) -> bytes:
+    return bytes(hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+
+
+def proto_to_stablehlo(proto: bytes) -> Any:
+    return parse(core.mlir.hlo_to_stablehlo(proto))
+
+
+def proto_program_shape(proto: bytes) -> ProgramShape:
+    program = hlo.XlaComputation(proto).program_shape()
+    return ProgramShape(map(_shape, program.parameter_shapes()), _shape(program.result_shape()))
+
+
+def _shape(shape: Any) -> Shape:
+    if shape.is_tuple():
+        return Shape.tuple_shape(map(_shape, shape.tuple_shapes()))
+    # Tiling and memory spaces follow a colon in the layout, and belong to one device.
+    text, tiled, _ = str(shape).partition(":")
+    return Shape(text + "}" if tiled else text)

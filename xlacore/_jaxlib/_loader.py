@@ -1,0 +1,66 @@
+"""Importing jaxlib's private modules, quietly and late."""
+
+import functools
+import importlib
+import os
+import re
+import threading
+from types import ModuleType
+from typing import Any
+
+from xlacore.ir._errors import BackendError, describe
+
+_TESTED = "xlacore is tested with jaxlib 0.10.2 to 0.12.1"
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+_import_lock = threading.RLock()
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name = f"jaxlib.{name}"
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__") and attribute != "__version__":
+            raise AttributeError(attribute)
+        try:
+            value = getattr(_import(self._name), attribute)
+        except AttributeError:
+            raise BackendError(f"{self._name} has no {attribute}; {_TESTED}") from None
+        setattr(self, attribute, value)
+        return value
+
+
+def _import(name: str) -> ModuleType:
+    with _import_lock:
+        # XLA reads its log level once, as it loads. What it would log, it also raises.
+        quieten = _LOG_LEVEL not in os.environ
+        if quieten:
+            os.environ[_LOG_LEVEL] = "3"
+        try:
+            importlib.import_module("jaxlib._jax")
+            return importlib.import_module(name)
+        except ImportError as error:
+            raise BackendError(f"cannot import {name} ({describe(error)}); {_TESTED}") from error
+        finally:
+            if quieten:
+                os.environ.pop(_LOG_LEVEL, None)
+
+
+core: Any = _LazyModule("_jax")
+hlo: Any = _LazyModule("_hlo")
+xla_client: Any = _LazyModule("xla_client")
+lapack: Any = _LazyModule("lapack")
+mlir: Any = _LazyModule("mlir.ir")
+pass_manager: Any = _LazyModule("mlir.passmanager")
+# The extension modules import in a tenth of the time that their Python wrappers take.
+stablehlo: Any = _LazyModule("mlir._mlir_libs._stablehlo")
+chlo: Any = _LazyModule("mlir._mlir_libs._chlo")
+mhlo: Any = _LazyModule("mlir._mlir_libs._mlirHlo")
+sdy: Any = _LazyModule("mlir._mlir_libs._sdy")
+upstream_dialects: Any = _LazyModule("mlir._mlir_libs._jax_mlir_ext")
+
+
+@functools.cache
+def jaxlib_version() -> tuple[int, ...]:
+    """Return the version of the installed jaxlib, such as ``(0, 10, 2)``."""
+    return tuple(map(int, re.findall(r"\d+", _LazyModule("version").__version__)[:3]))

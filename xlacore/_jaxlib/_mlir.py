@@ -1,0 +1,140 @@
+"""Parsing, verifying, transforming and serialising MLIR modules."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from xlacore._jaxlib._loader import (
+    chlo,
+    core,
+    mhlo,
+    mlir,
+    pass_manager,
+    sdy,
+    stablehlo,
+    upstream_dialects,
+)
+from xlacore.ir._errors import LoadError, XlaError, describe
+from xlacore.ir._graph import Location
+
+UNNAMED_FILE = "-"
+"""What MLIR calls the text that it is parsing."""
+
+# The newest that the oldest supported jaxlib reads.
+PORTABLE_VERSION = "1.17.0"
+
+
+def new_context() -> Any:
+    context, registry = mlir.Context(), mlir.DialectRegistry()
+    context.enable_multithreading(False)
+    upstream_dialects.register_dialects(registry)
+    context.append_dialect_registry(registry)
+    for dialect in (stablehlo, chlo, sdy):
+        dialect.register_dialect(context)
+    mhlo.register_mhlo_dialect(context)
+    context.allow_unregistered_dialects = True
+    return context
+
+
+@contextlib.contextmanager
+def reraise_as(error_class: type[XlaError], doing: str) -> Iterator[None]:
+    """Turn whatever jaxlib raises into one of our errors."""
+    try:
+        yield
+    except XlaError:
+        raise
+    except Exception as error:
+        raise error_class(f"{doing}: {describe(error)}") from None
+
+
+def parse(source: str | bytes, name: str = "<program>") -> Any:
+    """Parse and verify MLIR text or bytecode."""
+    try:
+        return mlir.Module.parse(source, new_context())
+    except mlir.MLIRError as error:
+        problems = [_describe_diagnostic(d, name) for d in error.error_diagnostics]
+        raise LoadError("\n".join(problems) or f"{name}: {error}") from None
+
+
+def _describe_diagnostic(diagnostic: Any, name: str) -> str:
+    place, message = diagnostic.location, diagnostic.message[:1000]
+    if isinstance(place, mlir.FileLineColLoc) and place.filename == UNNAMED_FILE:
+        return f"{name}:{place.start_line}:{place.start_col}: {message}"
+    origin = read_location(place, "")
+    return f"{name}: {message}" + (f" (from {origin})" if origin else "")
+
+
+def parse_portable(artifact: bytes) -> Any:
+    return core.mlir.deserialize_portable_artifact(artifact, new_context())
+
+
+def to_portable(text: str) -> bytes:
+    return bytes(core.mlir.serialize_portable_artifact(text, PORTABLE_VERSION, True))
+
+
+def to_bytecode(module: Any) -> bytes:
+    output = io.BytesIO()
+    module.operation.write_bytecode(output)
+    return output.getvalue()
+
+
+def uses_mhlo(module: Any) -> bool:
+    found = False
+
+    def visit(op: Any) -> Any:
+        nonlocal found
+        found = op.name.startswith("mhlo.")
+        return mlir.WalkResult.INTERRUPT if found else mlir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def mhlo_to_stablehlo(module: Any) -> Any:
+    return parse(core.mlir.mhlo_to_stablehlo(to_bytecode(module)))
+
+
+def refine_shapes(text: str) -> Any:
+    """Work out every dynamic size from the static arguments of ``main``."""
+    return parse(core.mlir.refine_polymorphic_shapes(to_bytecode(parse(text)), True, True, True))
+
+
+def legalize_chlo(text: str) -> Any:
+    _register_passes()
+    module = parse(text)
+    pipeline = (
+        "builtin.module(func.func(chlo-legalize-to-stablehlo,shape-legalize-to-stablehlo),"
+        "stablehlo-refine-shapes,func.func(stablehlo-canonicalize-dynamism))"
+    )
+    pass_manager.PassManager.parse(pipeline, module.context).run(module.operation)
+    return module
+
+
+@functools.cache
+def _register_passes() -> None:
+    stablehlo.register_stablehlo_passes()
+
+
+def read_location(place: Any, source_name: str) -> Location | None:
+    """Find the innermost source line and the outermost name in an MLIR location."""
+    op_name = op_type = ""
+    pending = [place]
+    while pending:
+        place = pending.pop()
+        if isinstance(place, mlir.FileLineColLoc):
+            file = source_name if place.filename == UNNAMED_FILE else place.filename
+            if file:
+                return Location(file, place.start_line, op_name, op_type)
+        elif isinstance(place, mlir.NameLoc):
+            if place.name_str.endswith(":") and not op_type and not op_name:
+                op_type = place.name_str[:-1]
+            else:
+                op_name = op_name or place.name_str
+            pending.append(place.child_loc)
+        elif isinstance(place, mlir.CallSiteLoc):
+            pending.append(place.callee)
+        elif isinstance(place, mlir.FusedLoc):
+            pending += reversed(place.locations)
+    return Location("", 0, op_name, op_type) if op_name or op_type else None

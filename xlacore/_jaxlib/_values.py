@@ -1,0 +1,120 @@
+"""MLIR types and attributes as Python values."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from xlacore._jaxlib._constants import read_dense
+from xlacore._jaxlib._loader import mlir, stablehlo
+from xlacore.ir._dtypes import BY_MLIR_NAME
+from xlacore.ir._errors import UnsupportedError
+from xlacore.ir._graph import OpaqueAttribute
+from xlacore.ir._trees import check_tuple_depth
+from xlacore.ir._types import DYNAMIC, TOKEN, TensorType
+
+Resolver = Callable[[str], object | None]
+"""Finds the function behind a symbol."""
+
+_ENUMS = (
+    "ComparisonDirectionAttr",
+    "ComparisonTypeAttr",
+    "FftTypeAttr",
+    "PrecisionAttr",
+    "RngAlgorithmAttr",
+    "RngDistributionAttr",
+    "TransposeAttr",
+)
+_STRUCTS = (
+    "ChannelHandle",
+    "ConvDimensionNumbers",
+    "DotDimensionNumbers",
+    "GatherDimensionNumbers",
+    "ScatterDimensionNumbers",
+)
+_BINDING_NAMES = {
+    "scatter_dims_to_operand_dims": "scattered_dims_to_operand_dims",
+    "channel_id": "handle",
+}
+
+
+def read_type(type: Any, depth: int = 1) -> Any:
+    """Return a `TensorType`, or nested tuples of them."""
+    if isinstance(type, mlir.TupleType):
+        check_tuple_depth(depth)
+        return tuple(read_type(type.get_type(i), depth + 1) for i in range(type.num_types))
+    if str(type) in (TOKEN.element.mlir_name, "!mhlo.token"):
+        return TOKEN
+    if "!quant." in str(type):
+        raise UnsupportedError(
+            f"quantized types such as {type} are not supported; export the program dequantized"
+        )
+    if not isinstance(type, mlir.RankedTensorType) or str(type.element_type) not in BY_MLIR_NAME:
+        raise UnsupportedError(f"{type} is not a ranked tensor of an element type that XLA has")
+    bounds = ()
+    if type.encoding is not None:
+        if not stablehlo.TypeExtensions.isinstance(type.encoding):
+            raise UnsupportedError(f"tensors with an encoding, such as {type}, are not supported")
+        bounds = stablehlo.TypeExtensions(type.encoding).bounds
+    dims, bounds = (tuple(max(size, DYNAMIC) for size in s) for s in (type.shape, bounds))
+    return TensorType(BY_MLIR_NAME[str(type.element_type)].dtype, dims, bounds)
+
+
+def read_attribute(attribute: Any, resolve: Resolver) -> Any:
+    """Decode an attribute into a value that prints the same again."""
+    if isinstance(attribute, mlir.BoolAttr):
+        return attribute.value
+    if isinstance(attribute, mlir.StringAttr):
+        try:
+            return attribute.value_bytes.decode()
+        except UnicodeDecodeError:
+            return attribute.value_bytes
+    if isinstance(attribute, mlir.ArrayAttr):
+        return tuple(read_attribute(item, resolve) for item in attribute)
+    if isinstance(attribute, mlir.DictAttr):
+        entries = (attribute[index] for index in range(len(attribute)))
+        return MappingProxyType({e.name: read_attribute(e.attr, resolve) for e in entries})
+    if isinstance(attribute, mlir.FlatSymbolRefAttr):
+        return resolve(attribute.value) or OpaqueAttribute(str(attribute))
+    if isinstance(attribute, mlir.IntegerAttr | mlir.FloatAttr):
+        if element := BY_MLIR_NAME.get(str(attribute.type)):
+            plain = element.name in ("s64", "f64")
+            return attribute.value if plain else element.dtype.type(attribute.value)
+    elif isinstance(attribute, mlir.DenseElementsAttr):
+        if str(attribute.type.element_type) in BY_MLIR_NAME:
+            return read_dense(attribute, read_type(attribute.type))
+    return OpaqueAttribute(str(attribute))
+
+
+def read_declared_attribute(attribute: Any, resolve: Resolver) -> Any:
+    """Decode an attribute whose op declares how to print it, so more kinds can be opened."""
+    if isinstance(attribute, mlir.DenseI64ArrayAttr | mlir.DenseBoolArrayAttr):
+        return tuple(attribute)
+    if isinstance(attribute, mlir.ArrayAttr):
+        return tuple(read_declared_attribute(item, resolve) for item in attribute)
+    if type(attribute) is mlir.Attribute and (enum := _cast(attribute, _ENUMS)):
+        return enum.value
+    value = read_attribute(attribute, resolve)
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def read_struct_field(attribute: Any, field: str) -> Any:
+    return getattr(_cast(attribute, _STRUCTS), _BINDING_NAMES.get(field, field))
+
+
+def _cast(attribute: Any, class_names: tuple[str, ...]) -> Any:
+    classes = (getattr(stablehlo, name) for name in class_names)
+    return next((cls(attribute) for cls in classes if cls.isinstance(attribute)), None)
+
+
+def foreign_properties(op: Any) -> Any:
+    """Return the ``<{...}>`` of an op from an unknown dialect, which only its text reveals."""
+    text = op.get_asm(print_generic_op_form=True, use_local_scope=True, skip_regions=True)
+    if start := re.match(r'[^"]*"[^"]*"\([^)]*\) <(?=\{)', text):
+        for end in re.finditer(r"\}>", text):
+            with contextlib.suppress(mlir.MLIRError):
+                return mlir.Attribute.parse(text[start.end() : end.start() + 1], op.context)
+    return None

@@ -1,0 +1,236 @@
+"""The state of a builder, and the helpers that every family of methods uses."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType, MappingProxyType
+from typing import Any, NamedTuple
+
+from xlacore.builder._op import Operand, XlaOp
+from xlacore.builder._records import OpMetadata, OpSharding
+from xlacore.builder._shardings import sharding_for_leaves, sharding_texts
+from xlacore.computation import Computation
+from xlacore.ir._arguments import as_instance, as_int, as_list
+from xlacore.ir._arrays import as_array, as_array_of, is_untyped
+from xlacore.ir._dtypes import DType
+from xlacore.ir._effects import live_operations
+from xlacore.ir._emitter import Emitter, copy_region
+from xlacore.ir._errors import ArgumentError, ShapeError, XlaTypeError
+from xlacore.ir._graph import Attributes, Function, Location, Module, Operation, Region, Value
+from xlacore.ir._groups import COLLECTIVE_OP_NAMES
+from xlacore.ir._shape import Shape, nested_shape, shape_of, without_layouts
+from xlacore.ir._sharding import SHARDING
+from xlacore.ir._signature import with_attribute
+from xlacore.ir._trees import leaves, tree_of
+from xlacore.runtime._backend import Backend
+
+_OWN_FOLDERS = tuple(f"{Path(__file__).parents[1] / name}{os.sep}" for name in ("builder", "ir"))
+_VARYING = COLLECTIVE_OP_NAMES | {
+    f"stablehlo.{label}"
+    for label in ("custom_call", "infeed", "outfeed", "partition_id", "replica_id", "rng")
+}
+_NEVER_CONSTANT = _VARYING | {"func.call", "stablehlo.scatter", "stablehlo.while"}
+
+
+class Parameter(NamedTuple):
+    value: Any
+    name: str
+    attributes: Sequence[Attributes]
+
+
+class _TracingEmitter(Emitter):
+    """Marks each op with the line of the user's code that added it."""
+
+    def __init__(self) -> None:
+        self.operations = []
+        self.metadata = Location()
+
+    @property
+    def location(self) -> Location:  # type: ignore[override]
+        if self.metadata.file:
+            return self.metadata
+        frame: FrameType = sys._getframe(1)
+        while frame.f_code.co_filename.startswith(_OWN_FOLDERS) and frame.f_back:
+            frame = frame.f_back
+        return Location(frame.f_code.co_filename, frame.f_lineno, *self.metadata[2:])
+
+
+class BuilderCore:
+    def __init__(self, name: str) -> None:
+        self.name = as_instance(name, str, "the name of a builder")
+        self._emit = _TracingEmitter()
+        self._parameters: dict[int, Parameter] = {}
+        self._next_parameter_number = 0
+        self._last: Any = None
+        self._sharding: str | list[str] | None = None
+        self._shardings: dict[Value, str] = {}
+
+    def Build(self, root: XlaOp | None = None, backend: Backend | str | None = None) -> Computation:
+        """Return the computation of `root`, by default the last op added. The builder goes on."""
+        if root is None and self._last is None:
+            raise ArgumentError(f"the builder {self.name} is empty; add an op before Build")
+        if sorted(self._parameters) != list(range(len(self._parameters))):
+            raise ShapeError(
+                f"the parameters of {self.name} must be numbered from 0 with no gap, "
+                f"but are {sorted(self._parameters)}"
+            )
+        result = self._last if root is None else self._nested(root)
+        parameters = [self._parameters[number] for number in sorted(self._parameters)]
+        operations = live_operations(self._emit.operations, leaves(result))
+        return Computation(self._module(parameters, operations, result), backend)
+
+    def GetShape(self, operand: XlaOp) -> Shape:
+        return shape_of_nested(self._nested(operand))
+
+    def IsConstant(self, operand: XlaOp) -> bool:
+        """Whether `operand` depends on no parameter, effect, device, call, loop or scatter."""
+        results = leaves(self._nested(operand))
+        body = Region((), self._dependencies(results), tuple(results))
+        if body.captures or any(op.name in _NEVER_CONSTANT for op in body.operations):
+            return False
+        return _VARYING.isdisjoint(Module("", Function("", body), (), None).op_names)
+
+    def BuildConstantSubGraph(self, operand: XlaOp) -> Computation:
+        """Return a computation without parameters that gives the constant `operand`."""
+        if not self.IsConstant(operand):
+            raise ArgumentError(f"{operand} is not constant; see IsConstant, or use Build")
+        result = self._nested(operand)
+        return Computation(self._module([], self._dependencies(leaves(result)), result))
+
+    def SetOpMetadata(self, op_metadata: OpMetadata) -> None:
+        """Describe every op that is added until `ClearOpMetadata`."""
+        given = as_instance(op_metadata, OpMetadata, "op_metadata")
+        texts = (given.source_file, given.op_name, given.op_type)
+        file, name, type = (as_instance(text or "", str, "each name in metadata") for text in texts)
+        if not 0 <= as_int(given.source_line, "source_line") < 2**31:
+            raise ArgumentError(f"{given.source_line} is not a line number")
+        self._emit.metadata = Location(file, int(given.source_line), name, type)
+
+    def ClearOpMetadata(self) -> None:
+        self._emit.metadata = Location()
+
+    def SetSharding(self, sharding: OpSharding) -> None:
+        """Spread the result of every op that is added until `ClearSharding` over the partitions."""
+        self._sharding = sharding_texts(sharding)
+
+    def ClearSharding(self) -> None:
+        self._sharding = None
+
+    def __repr__(self) -> str:
+        return f"<ComputationBuilder {self.name}>"
+
+    def _dependencies(self, results: Sequence[Value]) -> tuple[Operation, ...]:
+        return live_operations(self._emit.operations, results, keep_effects=False)
+
+    def _module(
+        self, parameters: Sequence[Parameter], operations: tuple[Operation, ...], result: Any
+    ) -> Module:
+        arguments = tuple(leaf for p in parameters for leaf in leaves(p.value))
+        given = (attributes for p in parameters for attributes in p.attributes)
+        main = Function(
+            self.name,
+            Region(arguments, operations, tuple(leaves(result))),
+            argument_attributes=tuple(map(self._with_sharding, arguments, given)),
+            result_attributes=tuple(self._with_sharding(leaf) for leaf in leaves(result)),
+            argument_names=tuple(p.name for p in parameters for _ in leaves(p.value)),
+        )
+        return Module(self.name, main, tuple(tree_of(p.value) for p in parameters), tree_of(result))
+
+    def _with_sharding(
+        self, value: Value, attributes: Attributes = MappingProxyType({})
+    ) -> Attributes:
+        return with_attribute(attributes, SHARDING, self._shardings.get(value))
+
+    def _wrap(self, nested: Any) -> XlaOp:
+        """Hand the result of a method to the user."""
+        if self._sharding is not None:
+            nested = self._sharded(nested, iter(sharding_for_leaves(self._sharding, nested)))
+        self._last = nested
+        return XlaOp(self, nested)
+
+    def _sharded(self, nested: Any, shardings: Any) -> Any:
+        if not isinstance(nested, Value):
+            return tuple([self._sharded(child, shardings) for child in nested])
+        if (sharding := next(shardings)) is None:
+            return nested
+        facts = {"call_target_name": "Sharding", "result_types": [nested.type], SHARDING: sharding}
+        constrained = self._emit("custom_call", nested, **facts)
+        self._shardings[constrained] = sharding
+        return constrained
+
+    def _op(self, name: str, /, *operands: Operand, **facts: Any) -> XlaOp:
+        """Add one IR op with one result."""
+        return self._wrap(self._emit(name, *map(self._array, operands), **facts))
+
+    def _nested(self, operand: XlaOp) -> Any:
+        if not isinstance(operand, XlaOp):
+            if isinstance(operand, tuple) or (
+                isinstance(operand, list) and any(isinstance(item, XlaOp) for item in operand)
+            ):
+                raise XlaTypeError("expected one op, not a sequence; join ops with Tuple")
+            raise XlaTypeError(f"expected an op, not {type(operand).__name__}; use Constant")
+        if operand._builder is not self:
+            raise ArgumentError(
+                f"an op of the builder {operand._builder.name} cannot be used in another, here "
+                f"{self.name}; pass its value in as a parameter"
+            )
+        return operand._value
+
+    def _array(self, operand: Operand, dtype: DType | None = None) -> Value:
+        """Return the IR value of an operand. Plain Python data takes `dtype`, if one is given."""
+        if isinstance(operand, XlaOp) or operand is None or isinstance(operand, tuple):
+            value = self._nested(operand)
+            if not isinstance(value, Value):
+                raise ShapeError(
+                    f"expected an array, but got the tuple {describe_nested(value)}; "
+                    "take an element with GetTupleElement"
+                )
+            return value
+        if dtype is not None and is_untyped(operand):
+            return self._emit.constant(as_array_of(operand, dtype, "an operand"))
+        return self._emit.constant(as_array(operand, "an operand"))
+
+    def _arrays(self, *operands: Operand) -> list[Value]:
+        """Return the IR values of operands that share a dtype."""
+        typed = [None if is_untyped(operand) else self._array(operand) for operand in operands]
+        if all(typed):
+            return typed  # type: ignore[return-value]
+        dtype = next((value.type.dtype for value in typed if value), None)
+        return [v or self._array(o, dtype) for v, o in zip(typed, operands, strict=True)]
+
+    def _stretch_scalars(self, values: Sequence[Value]) -> list[Value]:
+        dims = max((value.type.dims for value in values), key=len)
+        return [value if value.type.rank else self._emit.broadcast(value, dims) for value in values]
+
+    def _one_or_many(self, operands: Operand | Sequence[Operand]) -> list[Any]:
+        return list(operands) if isinstance(operands, list | tuple) else [operands]
+
+    def _wrap_one_or_many(self, results: tuple[Value, ...]) -> XlaOp:
+        return self._wrap(results[0] if len(results) == 1 else results)
+
+    def _each(self, operands: Sequence[XlaOp]) -> tuple[Any, ...]:
+        return tuple(map(self._nested, as_list(operands, "operands")))
+
+
+def module_of(computation: Computation) -> Module:
+    if isinstance(computation, BuilderCore):
+        raise XlaTypeError(f"expected a Computation, not the builder {computation.name}; Build it")
+    module = as_instance(computation, Computation, "a subcomputation").computation
+    if not all(type.is_static for type in module.main.body.argument_types):
+        raise ShapeError(f"{module.name} has dynamic dimensions, so it cannot be a subcomputation")
+    return module
+
+
+def region_of(computation: Computation) -> Region:
+    return copy_region(module_of(computation).main.body)
+
+
+def shape_of_nested(nested: Any) -> Shape:
+    return nested_shape(tree_of(nested), [shape_of(leaf.type) for leaf in leaves(nested)])
+
+
+def describe_nested(nested: Any) -> str:
+    return without_layouts(shape_of_nested(nested))

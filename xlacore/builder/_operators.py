@@ -1,0 +1,108 @@
+"""Python's operators, with NumPy's meaning, in terms of IR ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xlacore.ir._emitter import Emitter
+from xlacore.ir._errors import ShapeError
+from xlacore.ir._graph import Value
+from xlacore.ir._ops.checks import INTEGER
+from xlacore.ir._types import Ints
+
+Operator = Callable[[Emitter, Value, Value], Value]
+
+
+def common_dims(lhs: Ints, rhs: Ints) -> Ints | None:
+    """Return the sizes that both stretch to when lined up at their last axes."""
+    rank = max(len(lhs), len(rhs))
+    pairs = list(zip(*((1,) * (rank - len(dims)) + dims for dims in (lhs, rhs)), strict=True))
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        return None
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def _stretched(emit: Emitter, label: str, lhs: Value, rhs: Value) -> tuple[Value, Value]:
+    if lhs.type.dims == rhs.type.dims:
+        return lhs, rhs
+    dims = common_dims(lhs.type.dims, rhs.type.dims)
+    if dims is None:
+        raise ShapeError(
+            f"{label}: {lhs.type} and {rhs.type} do not broadcast; "
+            "counted from the last axis, sizes must be equal or 1"
+        )
+    return emit.broadcast(lhs, dims), emit.broadcast(rhs, dims)
+
+
+def broadcasting(label: str, **attributes: Any) -> Operator:
+    return lambda emit, lhs, rhs: emit(label, *_stretched(emit, label, lhs, rhs), **attributes)
+
+
+def absolute(emit: Emitter, operand: Value) -> Value:
+    return operand if operand.type.kind == "unsigned" else emit("abs", operand)
+
+
+def true_divide(emit: Emitter, lhs: Value, rhs: Value) -> Value:
+    if lhs.type.kind in INTEGER and lhs.type.dtype == rhs.type.dtype:
+        raise ShapeError(
+            f"divide: / on {lhs.type} would change its dtype; use // to round down, "
+            "Div to round toward zero, or convert to a float first"
+        )
+    return emit("divide", *_stretched(emit, "divide", lhs, rhs))
+
+
+def _truncated(emit: Emitter, lhs: Value, rhs: Value) -> tuple[Value, Value]:
+    """Return XLA's remainder, and where its sign is not the divisor's as Python wants."""
+    if lhs.type.kind == "complex":
+        raise ShapeError(f"remainder: // and % are not defined for {lhs.type}")
+    remainder = emit("remainder", lhs, rhs)
+    zero = emit.full(rhs.type, 0)
+    signs = (emit.compare(value, "LT", zero) for value in (remainder, rhs))
+    return remainder, emit("and", emit("xor", *signs), emit.compare(remainder, "NE", zero))
+
+
+def modulo(emit: Emitter, lhs: Value, rhs: Value) -> Value:
+    lhs, rhs = _stretched(emit, "remainder", lhs, rhs)
+    remainder, wrong_sign = _truncated(emit, lhs, rhs)
+    return emit("select", wrong_sign, emit("add", remainder, rhs), remainder)
+
+
+def floor_divide(emit: Emitter, lhs: Value, rhs: Value) -> Value:
+    lhs, rhs = _stretched(emit, "divide", lhs, rhs)
+    remainder, rounded_up = _truncated(emit, lhs, rhs)
+    quotient = emit("divide", lhs, rhs)
+    if lhs.type.kind == "float":
+        # 1 / 0.1 rounds up to 10, yet 1 // 0.1 is 9: so divide an exact multiple.
+        exact = emit("round_nearest_even", emit("divide", emit("subtract", lhs, remainder), rhs))
+        by_zero = emit.compare(rhs, "EQ", emit.full(rhs.type, 0))
+        quotient = emit("select", by_zero, quotient, exact)
+    return emit("select", rounded_up, emit("subtract", quotient, emit.full(lhs.type, 1)), quotient)
+
+
+def shift_right(emit: Emitter, lhs: Value, rhs: Value) -> Value:
+    label = "shift_right_arithmetic" if lhs.type.kind == "signed" else "shift_right_logical"
+    return emit(label, *_stretched(emit, label, lhs, rhs))
+
+
+def matmul(emit: Emitter, lhs: Value, rhs: Value) -> Value:
+    left, right = lhs.type, rhs.type
+    if not left.rank or not right.rank:
+        raise ShapeError(f"dot_general: @ takes no scalar, but got {left} and {right}; use *")
+    batch: Ints | None = ()
+    if left.rank > 1 and right.rank > 2:
+        batch = common_dims(left.dims[:-2], right.dims[:-2])
+    if batch is None:
+        raise ShapeError(
+            f"dot_general: the batch dimensions of {left} and {right} do not broadcast"
+        )
+    if batch:
+        lhs = emit.broadcast(lhs, batch + left.dims[-2:])
+        rhs = emit.broadcast(rhs, batch + right.dims[-2:])
+    return emit(
+        "dot_general",
+        lhs,
+        rhs,
+        lhs_batching_dimensions=range(len(batch)),
+        rhs_batching_dimensions=range(len(batch)),
+        lhs_contracting_dimensions=[lhs.type.rank - 1],
+        rhs_contracting_dimensions=[max(rhs.type.rank - 2, 0)],
+    )

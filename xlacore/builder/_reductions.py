@@ -1,0 +1,172 @@
+"""Methods that apply a scalar computation across arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from xlacore.builder._core import BuilderCore, region_of
+from xlacore.builder._op import Operand, XlaOp
+from xlacore.builder._windows import Padding, PaddingPairs, or_default, padding_pairs
+from xlacore.computation import Computation
+from xlacore.ir._arguments import as_int, as_list
+from xlacore.ir._emitter import Emitter
+from xlacore.ir._errors import ShapeError
+from xlacore.ir._graph import Region, Value
+
+Operands: TypeAlias = "Operand | Sequence[Operand]"
+
+
+class Reductions(BuilderCore):
+    def Map(
+        self,
+        operands: Sequence[Operand],
+        computation_to_apply: Computation,
+        dimensions: Sequence[int],
+    ) -> XlaOp:
+        """Apply a scalar computation at each index. `dimensions` lists every axis."""
+        regions = [region_of(computation_to_apply)]
+        return self._op(
+            "map", *as_list(operands, "operands"), regions=regions, dimensions=dimensions
+        )
+
+    def Reduce(
+        self,
+        operand: Operands,
+        init_value: Operands,
+        computation_to_apply: Computation,
+        dimensions: Sequence[int],
+    ) -> XlaOp:
+        """Fold `dimensions` away.
+
+        Lists of N arrays are reduced together and give a tuple. The computation then takes N
+        accumulators and N elements, and returns a tuple of N.
+        """
+        return self._fold(
+            "reduce", operand, init_value, computation_to_apply, dimensions=dimensions
+        )
+
+    def ReduceWindow(
+        self,
+        operand: Operands,
+        init_value: Operands,
+        computation_to_apply: Computation,
+        window_dimensions: Sequence[int],
+        window_strides: Sequence[int],
+        padding: Padding,
+    ) -> XlaOp:
+        """Reduce each window, with VALID or SAME padding."""
+        dims = next((self._array(first).type.dims for first in self._one_or_many(operand)), ())
+        pairs = padding_pairs(padding, dims, window_dimensions, window_strides)
+        return self.ReduceWindowWithGeneralPadding(
+            operand,
+            init_value,
+            computation_to_apply,
+            window_dimensions,
+            window_strides,
+            (),
+            (),
+            pairs,
+        )
+
+    def ReduceWindowWithGeneralPadding(
+        self,
+        operand: Operands,
+        init_value: Operands,
+        computation_to_apply: Computation,
+        window_dimensions: Sequence[int],
+        window_strides: Sequence[int],
+        base_dilations: Sequence[int],
+        window_dilations: Sequence[int],
+        padding: PaddingPairs,
+    ) -> XlaOp:
+        """Reduce each window, with (low, high) padding for each axis. Empty dilations mean 1."""
+        return self._fold(
+            "reduce_window",
+            operand,
+            init_value,
+            computation_to_apply,
+            window_dimensions=window_dimensions,
+            window_strides=or_default(window_strides, "window_strides"),
+            base_dilations=or_default(base_dilations, "base_dilations"),
+            window_dilations=or_default(window_dilations, "window_dilations"),
+            padding=as_list(padding, "padding") or None,
+        )
+
+    def SelectAndScatter(
+        self,
+        operand: Operand,
+        select: Computation,
+        window_dimensions: Sequence[int],
+        window_strides: Sequence[int],
+        padding: Padding,
+        source: Operand,
+        init_value: Operand,
+        scatter: Computation,
+    ) -> XlaOp:
+        """Send each element of `source` to the place that `select` picks in its window."""
+        values = self._arrays(operand, source, init_value)
+        result = self._emit(
+            "select_and_scatter",
+            *values,
+            regions=(region_of(select), region_of(scatter)),
+            window_dimensions=window_dimensions,
+            window_strides=window_strides,
+            padding=padding_pairs(padding, values[0].type.dims, window_dimensions, window_strides),
+        )
+        return self._wrap(result)
+
+    def Sort(
+        self,
+        operands: Operands,
+        dimension: int = -1,
+        comparator: Computation | None = None,
+        is_stable: bool = False,
+    ) -> XlaOp:
+        """Sort arrays together. Several give a tuple.
+
+        `comparator` takes two adjacent scalars for each operand. By default the first operand
+        ascends in the total order -NaN, -inf, ..., -0, +0, ..., inf, NaN.
+        """
+        values = [self._array(operand) for operand in self._one_or_many(operands)]
+        if not values:
+            raise ShapeError("sort: there must be at least one operand")
+        axis, rank = as_int(dimension, "dimension"), values[0].type.rank
+        results = self._emit.emit(
+            "stablehlo.sort",
+            *values,
+            regions=[_ascending(values) if comparator is None else region_of(comparator)],
+            dimension=axis + rank if -rank <= axis < 0 else axis,
+            is_stable=is_stable,
+        )
+        return self._wrap_one_or_many(results)
+
+    def SortKeyVal(self, keys: Operand, values: Operand, dimension: int = -1) -> XlaOp:
+        return self.Sort([keys, values], dimension)
+
+    def TopK(self, input: Operand, k: int) -> XlaOp:
+        """Return the tuple (values, s32 indices) of the `k` largest along the last axis."""
+        return self._wrap(self._emit.emit("chlo.top_k", self._array(input), k=k))
+
+    def _fold(
+        self, label: str, operands: Operands, initial: Operands, reducer: Computation, **facts: Any
+    ) -> XlaOp:
+        inputs, starts = self._one_or_many(operands), self._one_or_many(initial)
+        if not inputs or len(inputs) != len(starts):
+            raise ShapeError(
+                f"{label}: there must be at least one operand and an initial value for each, "
+                f"but there are {len(inputs)} and {len(starts)}"
+            )
+        values = [self._array(input) for input in inputs]
+        values += [self._array(s, v.type.dtype) for s, v in zip(starts, values, strict=True)]
+        regions = [region_of(reducer)]
+        results = self._emit.emit(f"stablehlo.{label}", *values, regions=regions, **facts)
+        return self._wrap_one_or_many(results)
+
+
+def _ascending(operands: Sequence[Value]) -> Region:
+    emit = Emitter()
+    scalars = [Value(operand.type.with_dims(())) for operand in operands for _ in range(2)]
+    order = "TOTALORDER" if operands[0].type.kind == "float" else None
+    less = emit("compare", *scalars[:2], comparison_direction="LT", compare_type=order)
+    return emit.region(scalars, [less])

@@ -1,0 +1,105 @@
+"""`Computation`: a finished program, ready to compile, inspect or save."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from xlacore.formats import _files, _reading, _writing
+from xlacore.ir._arguments import as_instance, as_list
+from xlacore.ir._errors import ArgumentError, XlaTypeError
+from xlacore.ir._graph import Module
+from xlacore.ir._printer import to_stablehlo
+from xlacore.ir._shape import ProgramShape, Shape
+from xlacore.runtime._backend import Backend
+from xlacore.runtime._executable import Executable
+from xlacore.runtime._options import CompileOptions
+from xlacore.runtime._registry import resolve_backend
+
+__all__ = ["Computation", "load", "loads"]
+
+
+class Computation:
+    """An immutable program. It can be compiled, and be part of other computations, many times."""
+
+    def __init__(self, module: Module, backend: Backend | str | None = None) -> None:
+        self._module = as_instance(module, Module, "module")
+        self._backend = backend
+
+    @property
+    def computation(self) -> Module:
+        """The program in the IR."""
+        return self._module
+
+    def Compile(
+        self,
+        argument_shapes: Sequence[Shape] | None = None,
+        compile_options: CompileOptions | None = None,
+        backend: Backend | str | None = None,
+    ) -> Executable:
+        """Compile for `backend`, else for this computation's own, else for the default.
+
+        `argument_shapes` fix any dynamic dimensions, and set the layouts of the arguments.
+        """
+        if isinstance(argument_shapes, str | Backend):
+            raise XlaTypeError(f"name the backend by keyword: Compile(backend={argument_shapes!r})")
+        options = CompileOptions() if compile_options is None else compile_options
+        as_instance(options, CompileOptions, "compile_options")
+        if argument_shapes is not None and (shapes := as_list(argument_shapes, "argument_shapes")):
+            if options.argument_layouts is not None and list(options.argument_layouts) != shapes:
+                raise ArgumentError("argument_shapes and argument_layouts differ; give only one")
+            options = dataclasses.replace(options, argument_layouts=shapes)
+        chosen = resolve_backend(self._backend if backend is None else backend)
+        return chosen.compile(self._module, options)
+
+    def GetProgramShape(self) -> ProgramShape:
+        return self._module.program_shape
+
+    def GetReturnValueShape(self) -> Shape:
+        return self._module.program_shape.result_shape()
+
+    def Hash(self) -> int:
+        """Return a 64-bit hash of the structure, the same in every process. Names do not count."""
+        return int.from_bytes(self._module.fingerprint[:8])
+
+    def GetStableHloText(self) -> str:
+        return to_stablehlo(self._module)
+
+    def GetHloText(self) -> str:
+        """Return XLA's HLO text, with every constant whole."""
+        return _writing.to_hlo_text(self._module)
+
+    def GetHloDotGraph(self) -> str:
+        """Return XLA's drawing of the program, in Graphviz's language."""
+        return _writing.to_dot(self._module)
+
+    def GetSerializedProto(self) -> bytes:
+        """Return the bytes of XLA's HloModuleProto."""
+        return _writing.to_proto(self._module)
+
+    def save(self, path: _files.PathLike, format: str | None = None) -> None:
+        """Write the program in `format`, which by default follows the extension of `path`."""
+        target = _files.as_path(path)
+        data = _writing.write_program(self._module, format or _writing.format_for(target))
+        with _files.replacing(target) as stream:
+            stream.write(data)
+
+    def __repr__(self) -> str:
+        return f"<Computation {self._module.name}: {self._module.program_shape}>"
+
+
+def load(path: _files.PathLike, *, entry: str | None = None) -> Computation:
+    """Read a StableHLO or HLO file, telling its format from its content.
+
+    `entry` names the function to run, where it is neither ``main`` nor the only public one.
+    """
+    source = _files.as_path(path)
+    return Computation(_reading.read_program(_files.read_file(source), str(source), entry))
+
+
+def loads(source: str | bytes, *, entry: str | None = None) -> Computation:
+    """Like `load`, for the text or the bytes of a program."""
+    if not isinstance(source, str | bytes | bytearray | memoryview):
+        raise XlaTypeError(f"loads takes text or bytes, not {type(source).__name__}; try load")
+    data = source if isinstance(source, str) else bytes(source)
+    return Computation(_reading.read_program(data, "<program>", entry))

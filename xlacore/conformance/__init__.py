@@ -1,0 +1,1 @@
+"""Testing backends against the spec."""

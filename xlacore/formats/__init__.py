@@ -1,0 +1,1 @@
+"""Programs in files: StableHLO and HLO, in and out."""

@@ -1,0 +1,252 @@
+"""Turning a parsed MLIR module into the IR, with its tuples flattened."""
+
+import json
+from collections.abc import Iterable
+from types import MappingProxyType
+from typing import Any
+
+from xlacore._jaxlib import _mlir, _values
+from xlacore._jaxlib._constants import read_constant
+from xlacore.formats._upgrades import upgrade
+from xlacore.ir._attributes import Struct
+from xlacore.ir._definition import DEFINITIONS
+from xlacore.ir._emitter import Emitter
+from xlacore.ir._errors import LoadError, UnsupportedError
+from xlacore.ir._graph import (
+    NO_ATTRIBUTES,
+    Attributes,
+    Function,
+    Module,
+    Operation,
+    Region,
+    Value,
+    check_nesting,
+)
+from xlacore.ir._printer import ARGUMENT_TREES, RESULT_TREE
+from xlacore.ir._trees import Tree, check_tuple_depth, leaves, tree_of, unflatten
+
+_KNOWN_DIALECTS = ("stablehlo.", "chlo.", "func.", "sdy.", "mhlo.")
+_CONSTANTS = ("stablehlo.constant", "chlo.constant", "mhlo.constant", "arith.constant")
+_SIGNATURE_ATTRIBUTES = {"sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs"}
+# What HLO's converter notes about the signature would go stale once the IR is rewritten.
+_STALE_MODULE_ATTRIBUTES = (
+    "mhlo.cross_program_prefetches",
+    "mhlo.input_output_alias",
+    "mhlo.is_dynamic",
+    "mhlo.use_auto_spmd_partitioning",
+    "mhlo.xla_entry_computation_",
+    "sym_",
+)
+
+
+def import_module(parsed: Any, source_name: str = "", entry: str | None = None) -> Module:
+    """Import the function `entry` with all that it calls."""
+    return _Importer(parsed, source_name).module(entry)
+
+
+class _Importer:
+    def __init__(self, parsed: Any, source_name: str) -> None:
+        self._parsed = parsed  # its ops live only as long as it does
+        self._source_name = source_name
+        top_level = [op.operation for op in parsed.body.operations]
+        self._definitions = {_symbol(op): op for op in top_level if op.name == "func.func"}
+        self._declarations = [op for op in top_level if op.name != "func.func"]
+        self._functions: dict[str, Function] = {}
+        self._call_stack: list[str] = []
+        self._depth = 0
+        self._types: dict[Any, Any] = {}
+        self._values: dict[Any, Any] = {}  # an MLIR value to a Value or nested tuples of them
+
+    def module(self, entry: str | None) -> Module:
+        entry = self._choose_entry(entry)
+        emitter = Emitter()
+        for op in self._declarations:
+            self._operation(op, emitter)
+        main = self._function(entry)
+        assert main is not None
+        signature = self._definitions[entry].attributes["function_type"].value
+        arguments = tree_of(tuple(map(self._type, signature.inputs)))
+        results = tree_of(tuple(map(self._type, signature.results)))
+        assert arguments is not None and results is not None
+        result = results[0] if len(results) == 1 else results
+        attributes = self._plain_attributes(self._parsed.operation)
+        stored_arguments = attributes.pop(ARGUMENT_TREES, None)
+        stored_result = attributes.pop(RESULT_TREE, None)
+        if entry == "main":
+            arguments = _stored_tree(stored_arguments, arguments) or ()
+            result = _stored_tree(stored_result, result)
+        kept = {k: v for k, v in attributes.items() if not k.startswith(_STALE_MODULE_ATTRIBUTES)}
+        name = str(attributes.get("sym_name") or entry)
+        return Module(name, main, arguments, result, _frozen(kept), tuple(emitter.operations))
+
+    def _choose_entry(self, entry: str | None) -> str:
+        names = list(self._definitions)
+        if entry is None:
+            public = [name for name in names if not _is_private(self._definitions[name])]
+            candidates = ["main"] if "main" in names else public or names
+            if len(candidates) == 1:
+                return candidates[0]
+        elif entry in names:
+            return entry
+        if not names:
+            raise LoadError("the module holds no function")
+        raise LoadError(
+            f"no function is called {entry or 'main'!r}; choose the entry from {', '.join(names)}"
+        )
+
+    def _function(self, name: str) -> Function | None:
+        if name in self._functions or name not in self._definitions:
+            return self._functions.get(name)
+        if name in self._call_stack:
+            cycle = " -> ".join([*self._call_stack[self._call_stack.index(name) :], name])
+            raise UnsupportedError(f"XLA cannot run recursive calls ({cycle}); use a while loop")
+        op = self._definitions[name]
+        if not len(op.regions[0].blocks):
+            raise LoadError(f"the function {name!r} is declared but has no body")
+        self._call_stack.append(name)
+        body = self._region(op.regions[0])
+        self._call_stack.pop()
+        attributes = self._plain_attributes(op)
+        signature = op.attributes["function_type"].value
+        places = (_mlir.read_location(a.location, "") for a in op.regions[0].blocks[0].arguments)
+        function = self._functions[name] = Function(
+            name,
+            Region(body.arguments, body.operations, body.results),
+            _frozen({k: v for k, v in attributes.items() if k not in _SIGNATURE_ATTRIBUTES}),
+            self._per_leaf(signature.inputs, attributes.get("arg_attrs"), NO_ATTRIBUTES),
+            self._per_leaf(signature.results, attributes.get("res_attrs"), NO_ATTRIBUTES),
+            self._per_leaf(signature.inputs, [p.op_name if p else "" for p in places], ""),
+        )
+        return function
+
+    def _per_leaf(self, types: Any, items: Iterable[Any] | None, blank: Any) -> tuple[Any, ...]:
+        """Spread what is said of each parameter over the flat ones. A tuple's is dropped."""
+        flat = []
+        for type, item in zip(map(self._type, types), items or (), strict=False):
+            flat += [blank] * len(leaves(type)) if isinstance(tree_of(type), tuple) else [item]
+        return tuple(flat)
+
+    def _region(self, region: Any) -> Region:
+        if len(region.blocks) != 1:
+            raise UnsupportedError("a region must have exactly one block; use if, case or while")
+        self._depth += 1
+        check_nesting(self._depth)
+        block = region.blocks[0]
+        arguments = self._define(block.arguments)
+        *body, terminator = (op.operation for op in block.operations)
+        emitter = Emitter()
+        for op in body:
+            self._operation(op, emitter)
+        self._depth -= 1
+        name = "stablehlo.return" if terminator.name == "mhlo.return" else terminator.name
+        return Region(arguments, tuple(emitter.operations), self._use(terminator.operands), name)
+
+    def _operation(self, op: Any, emitter: Emitter) -> None:
+        name = op.name
+        if name.endswith("hlo.tuple"):
+            self._values[op.result] = tuple(self._values[value] for value in op.operands)
+            return
+        if name.endswith("hlo.get_tuple_element"):
+            self._values[op.result] = self._values[op.operands[0]][op.attributes["index"].value]
+            return
+        operands = self._use(op.operands)
+        regions = tuple([self._region(region) for region in op.regions])
+        results = self._define(op.results)
+        if name in _CONSTANTS:
+            name, attributes = _CONSTANTS[0], {"value": read_constant(op, results[0].type)}
+        else:
+            attributes = self._op_attributes(op, operands)
+        emitter.location = _mlir.read_location(op.location, self._source_name)
+        imported = Operation(
+            name, operands, results, _frozen(attributes), regions, emitter.location
+        )
+        replacements = upgrade(imported, emitter)
+        if replacements is None:
+            emitter.operations.append(imported)
+        else:
+            trees = tuple(tree_of(self._values[result]) for result in op.results)
+            self._values.update(zip(op.results, unflatten(trees, replacements), strict=True))
+
+    def _op_attributes(self, op: Any, operands: tuple[Value, ...]) -> dict[str, Any]:
+        definition = DEFINITIONS.get(op.name)
+        if definition is None:
+            attributes = self._plain_attributes(op)
+            if not op.name.startswith(_KNOWN_DIALECTS):
+                if (properties := _values.foreign_properties(op)) is not None:
+                    attributes.update(_values.read_attribute(properties, self._function))
+            return attributes
+        attributes = {}
+        for key, attribute in _entries(op):
+            kind = definition.mlir_attributes.get(key)
+            if kind is None:
+                attributes[key] = _values.read_attribute(attribute, self._function)
+            elif isinstance(kind, Struct):
+                attributes |= {f: _values.read_struct_field(attribute, f) for f in kind.fields}
+            else:
+                attributes[key] = _values.read_declared_attribute(attribute, self._function)
+        return definition.complete(attributes, [value.type for value in operands])
+
+    def _plain_attributes(self, op: Any) -> dict[str, Any]:
+        return {key: _values.read_attribute(value, self._function) for key, value in _entries(op)}
+
+    def _type(self, type: Any) -> Any:
+        if type not in self._types:
+            self._types[type] = _values.read_type(type)
+        return self._types[type]
+
+    def _define(self, mlir_values: Any) -> tuple[Value, ...]:
+        flat = []
+        for mlir_value in mlir_values:
+            types = self._type(mlir_value.type)
+            values = [Value(type) for type in leaves(types)]
+            self._values[mlir_value] = unflatten(tree_of(types), values)
+            flat += values
+        return tuple(flat)
+
+    def _use(self, mlir_values: Any) -> tuple[Value, ...]:
+        return tuple([leaf for value in mlir_values for leaf in leaves(self._values[value])])
+
+
+def _entries(op: Any) -> list[tuple[str, Any]]:
+    attributes = op.attributes
+    try:
+        return [(name, attributes[name]) for name in attributes]
+    except TypeError as error:
+        raise UnsupportedError(f"jaxlib cannot read an attribute of {op.name}: {error}") from None
+
+
+def _frozen(attributes: dict[str, Any]) -> Attributes:
+    return MappingProxyType(attributes) if attributes else NO_ATTRIBUTES
+
+
+def _symbol(op: Any) -> str:
+    return str(op.attributes["sym_name"].value)
+
+
+def _is_private(op: Any) -> bool:
+    return "sym_visibility" in op.attributes and op.attributes["sym_visibility"].value == "private"
+
+
+def _stored_tree(text: object, actual: Tree) -> Tree:
+    """Read the nesting that the printer stored, and check it against the function."""
+
+    def convert(node: object, depth: int) -> Tree:
+        if node is None:
+            return None
+        check_tuple_depth(depth)
+        if not isinstance(node, list):
+            raise ValueError
+        return tuple(convert(child, depth + 1) for child in node)
+
+    if text is None:
+        return actual
+    try:
+        stored = convert(json.loads(str(text)), 0)
+    except (ValueError, RecursionError):
+        raise LoadError(f"the tuple structure {str(text)[:100]!r} is damaged") from None
+    if len(leaves(stored)) != len(leaves(actual)):
+        raise LoadError(
+            f"the tuple structure {text} does not fit the signature of main; "
+            f"remove the module attributes {ARGUMENT_TREES} and {RESULT_TREE}"
+        )
+    return stored

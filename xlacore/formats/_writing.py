@@ -1,0 +1,84 @@
+"""Writing a program in any format."""
+
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from xlacore._jaxlib import _hlo, _mlir
+from xlacore.formats._tuples import to_stablehlo_with_tuples
+from xlacore.ir._errors import ArgumentError, UnsupportedError
+from xlacore.ir._graph import Module
+from xlacore.ir._printer import to_stablehlo
+
+_DRAWING_SECONDS = 120
+
+
+def to_proto(module: Module) -> bytes:
+    if any(type.kind == "float" and type.element.bits == 6 for type in module.types):
+        raise UnsupportedError("HLO cannot hold the f6 types; save the program as StableHLO")
+    with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be written as HLO"):
+        return _hlo.stablehlo_to_proto(to_stablehlo_with_tuples(module))
+
+
+def to_hlo_text(module: Module) -> str:
+    with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be written as HLO"):
+        return _hlo.proto_to_text(to_proto(module))
+
+
+def to_dot(module: Module) -> str:
+    with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be drawn"):
+        return _hlo.proto_to_dot(to_proto(module))
+
+
+def _to_svg(module: Module) -> bytes:
+    dot = shutil.which("dot")
+    if dot is None:
+        raise UnsupportedError("drawing needs Graphviz's `dot` on PATH; install it, or write .dot")
+    graph = to_dot(module).encode()
+    try:
+        drawn = subprocess.run(
+            [dot, "-Tsvg"], input=graph, capture_output=True, timeout=_DRAWING_SECONDS, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise UnsupportedError(f"Graphviz took over {_DRAWING_SECONDS} s; write .dot") from None
+    if drawn.returncode:
+        raise UnsupportedError(f"Graphviz failed: {drawn.stderr.decode(errors='replace')}")
+    return drawn.stdout
+
+
+def _to_text(module: Module) -> str:
+    return to_stablehlo(module, locations=True)
+
+
+class Format(NamedTuple):
+    suffixes: tuple[str, ...]
+    write: Callable[[Module], str | bytes]
+
+
+FORMATS = {
+    "stablehlo": Format((".mlir",), _to_text),
+    "bytecode": Format((".mlirbc", ".bc"), lambda m: _mlir.to_bytecode(_mlir.parse(_to_text(m)))),
+    "portable": Format((".stablehlo", ".vhlo"), lambda m: _mlir.to_portable(_to_text(m))),
+    "hlo": Format((".hlo", ".txt"), to_hlo_text),
+    "proto": Format((".pb",), to_proto),
+    "dot": Format((".dot", ".gv"), to_dot),
+    "svg": Format((".svg",), _to_svg),
+}
+
+
+def format_for(path: Path) -> str:
+    for name, format in FORMATS.items():
+        if path.suffix.lower() in format.suffixes:
+            return name
+    known = ", ".join(f"{format.suffixes[0]} ({name})" for name, format in FORMATS.items())
+    raise ArgumentError(f"cannot tell a format from {path.name!r}; name one, or use {known}")
+
+
+def write_program(module: Module, format: str) -> bytes:
+    if format not in FORMATS:
+        raise ArgumentError(f"{format!r} is none of the formats {', '.join(FORMATS)}")
+    with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be written as {format}"):
+        written = FORMATS[format].write(module)
+    return written.encode() if isinstance(written, str) else written

@@ -1,0 +1,140 @@
+"""Appending checked ops to a region under construction."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from xlacore.ir._arrays import frozen_copy
+from xlacore.ir._definition import DEFINITIONS, RESULT_FACTS
+from xlacore.ir._dtypes import DType
+from xlacore.ir._errors import ArgumentError
+from xlacore.ir._graph import NO_ATTRIBUTES, Location, Operation, Region, Value
+from xlacore.ir._types import Ints, TensorType
+
+
+class Emitter:
+    """Collects ops, inferring and checking the types of their results."""
+
+    def __init__(self, location: Location | None = None) -> None:
+        self.operations: list[Operation] = []
+        self.location = location
+
+    def emit(self, name: str, /, *operands: Value, **facts: Any) -> tuple[Value, ...]:
+        """Append the op `name` and return its results.
+
+        The keywords are its attributes and, where it needs them, its ``regions`` and the
+        ``dtype``, ``dims`` or ``result_types`` of its results.
+        """
+        definition = DEFINITIONS.get(name)
+        if definition is None:
+            raise ArgumentError(f"{name!r} is not an op that xlacore has a shape rule for")
+        types = [operand.type for operand in operands]
+        if definition.attributes:
+            facts = definition.complete(facts, types)
+        results = tuple(map(Value, definition.infer(types, facts)))
+        attributes, regions = NO_ATTRIBUTES, ()
+        if facts:
+            regions = tuple(facts.pop("regions", ()))
+            attributes = MappingProxyType({k: v for k, v in facts.items() if k not in RESULT_FACTS})
+        self.operations.append(
+            Operation(name, operands, results, attributes, regions, self.location)
+        )
+        return results
+
+    def __call__(self, name: str, /, *operands: Value, **facts: Any) -> Value:
+        """Like `emit`, for an op with one result. ``"add"`` is short for ``"stablehlo.add"``."""
+        (result,) = self.emit(name if "." in name else f"stablehlo.{name}", *operands, **facts)
+        return result
+
+    def constant(self, value: Any, dtype: DType | type | None = None) -> Value:
+        return self("constant", value=frozen_copy(np.asarray(value, dtype)))
+
+    def full(self, type: TensorType, value: Any) -> Value:
+        return self.broadcast(self.constant(value, type.dtype), type.dims)
+
+    def iota(self, dtype: DType | type, dims: Iterable[int], axis: int = 0) -> Value:
+        return self("iota", dtype=np.dtype(dtype), dims=tuple(dims), iota_dimension=axis)
+
+    def convert(self, value: Value, dtype: DType | type) -> Value:
+        if value.type.dtype == dtype:
+            return value
+        return self("convert", value, dtype=np.dtype(dtype))
+
+    def reshape(self, value: Value, dims: Iterable[int]) -> Value:
+        dims = tuple(dims)
+        return value if value.type.dims == dims else self("reshape", value, dims=dims)
+
+    def transpose(self, value: Value, permutation: Iterable[int]) -> Value:
+        permutation = tuple(permutation)
+        if permutation == tuple(range(value.type.rank)):
+            return value
+        return self("transpose", value, permutation=permutation)
+
+    def broadcast(self, value: Value, dims: Ints, axes: Iterable[int] | None = None) -> Value:
+        """Stretch `value` to `dims`. Its axes line up with `axes`, by default the last ones."""
+        axes = tuple(range(len(dims) - value.type.rank, len(dims)) if axes is None else axes)
+        if value.type.dims == dims and axes == tuple(range(len(dims))):
+            return value
+        return self("broadcast_in_dim", value, dims=dims, broadcast_dimensions=axes)
+
+    def slice(self, value: Value, axis: int, start: int, limit: int, stride: int = 1) -> Value:
+        """Slice along one axis."""
+        starts, limits = [0] * value.type.rank, list(value.type.dims)
+        strides = [1] * value.type.rank
+        starts[axis], limits[axis], strides[axis] = start, limit, stride
+        return self("slice", value, start_indices=starts, limit_indices=limits, strides=strides)
+
+    def take(self, value: Value, indices: Value, axis: int) -> Value:
+        """Pick along one axis by a vector of indices, which are clamped."""
+        sizes = [min(size, 1) if a == axis else size for a, size in enumerate(value.type.dims)]
+        return self(
+            "gather",
+            value,
+            indices,
+            offset_dims=[a for a in range(value.type.rank) if a != axis],
+            collapsed_slice_dims=[axis],
+            start_index_map=[axis],
+            index_vector_dim=1,
+            slice_sizes=sizes,
+        )
+
+    def compare(self, lhs: Value, direction: str, rhs: Value) -> Value:
+        return self("compare", lhs, rhs, comparison_direction=direction)
+
+    def inline(
+        self, region: Region, arguments: Sequence[Value], outer: Mapping[Value, Value] | None = None
+    ) -> tuple[Value, ...]:
+        """Append a copy of the ops of `region`, applied to `arguments`."""
+        copies = dict(outer or ())
+        copies.update(zip(region.arguments, arguments, strict=True))
+        for op in region.operations:
+            operands = tuple([copies.get(value, value) for value in op.operands])
+            regions = tuple([copy_region(inner, copies) for inner in op.regions])
+            results = tuple([Value(value.type) for value in op.results])
+            copies.update(zip(op.results, results, strict=True))
+            location = op.location or self.location
+            self.operations.append(
+                Operation(op.name, operands, results, op.attributes, regions, location)
+            )
+        return tuple([copies.get(value, value) for value in region.results])
+
+    def region(self, arguments: Iterable[Value], results: Iterable[Value]) -> Region:
+        return Region(tuple(arguments), tuple(self.operations), tuple(results))
+
+
+def copy_region(region: Region, outer: Mapping[Value, Value] | None = None) -> Region:
+    """Copy a region with new values, so that no function defines a value twice."""
+    captured = {value: outer.get(value, value) for value in region.captures} if outer else None
+    emitter = Emitter()
+    arguments = tuple([Value(value.type) for value in region.arguments])
+    results = emitter.inline(region, arguments, captured)
+    return Region(arguments, tuple(emitter.operations), results, region.terminator)
+
+
+def binary_region(name: str, dtype: DType | type, **attributes: Any) -> Region:
+    """Return the region that applies one op to two scalars."""
+    emitter = Emitter()
+    arguments = [Value(TensorType(np.dtype(dtype))) for _ in range(2)]
+    return emitter.region(arguments, [emitter(name, *arguments, **attributes)])

@@ -1,0 +1,163 @@
+"""Ops that talk to other devices or to the host."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xlacore.ir._arguments import as_rows
+from xlacore.ir._attributes import ANY, INT, PAIRS, Kind, Struct
+from xlacore.ir._definition import Violation, op
+from xlacore.ir._graph import Attributes, Region
+from xlacore.ir._ops.checks import check_axes, check_kind, check_reducer
+from xlacore.ir._syntax import format_tensor
+from xlacore.ir._types import TOKEN, Ints, Pairs, TensorType
+
+Groups = tuple[Ints, ...]
+
+U32 = TensorType(np.dtype(np.uint32))
+_FILLER = -1  # MLIR keeps groups in a table, and fills short rows with this
+
+
+def _as_groups(rows: Any, what: str) -> Groups:
+    return tuple(
+        row[: len(row) - next((n for n, id in enumerate(row[::-1]) if id != _FILLER), 0)]
+        for row in as_rows(rows, what)
+    )
+
+
+def _format_groups(groups: Groups) -> str:
+    width = max(map(len, groups), default=0)
+    rows = [group + (_FILLER,) * (width - len(group)) for group in groups]
+    return format_tensor(np.array(rows, np.int64).reshape(len(rows), width))
+
+
+def _format_channel(attributes: Attributes) -> str | None:
+    if attributes["channel_id"] <= 0:
+        return None
+    return f"#stablehlo.channel_handle<handle = {attributes['channel_id']}, type = 1>"
+
+
+_GROUPS = Kind(_as_groups, _format_groups)
+_CHANNEL = Struct({"channel_id": INT.optional(0)}, _format_channel)
+_GLOBAL_IDS = Kind(lambda value, what: bool(value), lambda value: "unit", False)
+_GROUPED: dict[str, Any] = {"replica_groups": _GROUPS, "channel_handle": _CHANNEL}
+
+
+def _check_groups(groups: Groups, *operands: TensorType, equal_sizes: bool = True) -> None:
+    for operand in operands:
+        check_kind(operand)
+    members = [member for group in groups for member in group]
+    if not all(groups) or len(set(members)) < len(members) or min(members, default=0) < 0:
+        raise Violation(
+            f"the groups {groups} must not be empty, repeat a member or hold a negative id"
+        )
+    if equal_sizes and len(set(map(len, groups))) > 1:
+        raise Violation(f"the groups {groups} must all have the same size")
+
+
+def _resized(type: TensorType, axis: int, *, times: int = 1, parts: int = 1) -> TensorType:
+    check_axes((axis,), type, "the dimension")
+    if parts < 1 or type.dims[axis] % parts:
+        raise Violation(f"axis {axis} of {type} does not divide into {parts} equal parts")
+    dims = list(type.dims)
+    dims[axis] = dims[axis] * times // parts
+    return type.with_dims(dims)
+
+
+@op("stablehlo.replica_id")
+@op("stablehlo.partition_id")
+def _process_id() -> TensorType:
+    return U32
+
+
+@op("stablehlo.all_reduce", use_global_device_ids=_GLOBAL_IDS, **_GROUPED)
+def _all_reduce(
+    *operands: TensorType, regions: Sequence[Region], replica_groups: Groups
+) -> list[TensorType]:
+    _check_groups(replica_groups, *operands, equal_sizes=False)
+    return [check_reducer(regions[0], [o])[0].with_dims(o.dims) for o in operands]
+
+
+@op("stablehlo.all_gather", all_gather_dim=INT, use_global_device_ids=_GLOBAL_IDS, **_GROUPED)
+def _all_gather(
+    *operands: TensorType,
+    result_types: Sequence[TensorType] | None,
+    all_gather_dim: int,
+    replica_groups: Groups,
+) -> Sequence[TensorType]:
+    """Without `result_types`, the groups list their members one by one and so give the size."""
+    _check_groups(replica_groups, *operands)
+    size = len(replica_groups[0]) if replica_groups else 1
+    inferred = [_resized(operand, all_gather_dim, times=size) for operand in operands]
+    return result_types or inferred
+
+
+@op(
+    "stablehlo.reduce_scatter", scatter_dimension=INT, use_global_device_ids=_GLOBAL_IDS, **_GROUPED
+)
+def _reduce_scatter(
+    operand: TensorType,
+    *,
+    regions: Sequence[Region],
+    result_types: Sequence[TensorType] | None,
+    scatter_dimension: int,
+    replica_groups: Groups,
+) -> Sequence[TensorType]:
+    _check_groups(replica_groups, operand)
+    reduced = check_reducer(regions[0], [operand])[0].with_dims(operand.dims)
+    size = len(replica_groups[0]) if replica_groups else 1
+    inferred = _resized(reduced, scatter_dimension, parts=size)
+    return result_types or [inferred]
+
+
+@op("stablehlo.all_to_all", split_dimension=INT, concat_dimension=INT, split_count=INT, **_GROUPED)
+def _all_to_all(
+    *operands: TensorType,
+    split_dimension: int,
+    concat_dimension: int,
+    split_count: int,
+    replica_groups: Groups,
+) -> list[TensorType]:
+    _check_groups(replica_groups, *operands)
+    if replica_groups and len(replica_groups[0]) != split_count:
+        raise Violation(f"split_count {split_count} must be the size of each of {replica_groups}")
+    parts = (_resized(operand, split_dimension, parts=split_count) for operand in operands)
+    return [_resized(part, concat_dimension, times=split_count) for part in parts]
+
+
+@op("stablehlo.collective_broadcast", **_GROUPED)
+def _collective_broadcast(*operands: TensorType, replica_groups: Groups) -> Sequence[TensorType]:
+    _check_groups(replica_groups, *operands)
+    return operands
+
+
+@op("stablehlo.collective_permute", source_target_pairs=PAIRS, channel_handle=_CHANNEL)
+def _collective_permute(operand: TensorType, *, source_target_pairs: Pairs) -> TensorType:
+    check_kind(operand)
+    for ids in zip(*source_target_pairs, strict=True):
+        if len(set(ids)) < len(ids) or min(ids) < 0:
+            raise Violation(
+                f"the pairs {source_target_pairs} must not repeat a source or a target, "
+                "or hold a negative id"
+            )
+    return operand
+
+
+def _check_feed(token: TensorType, values: Sequence[TensorType]) -> None:
+    if token != TOKEN:
+        raise Violation(f"the token must come from CreateToken or another feed, but is {token}")
+    for value in values:
+        check_kind(value, what="what is fed")
+
+
+@op("stablehlo.infeed", infeed_config=ANY.optional(""))
+def _infeed(token: TensorType, *, result_types: Sequence[TensorType]) -> Sequence[TensorType]:
+    _check_feed(token, result_types[:-1])
+    return result_types
+
+
+@op("stablehlo.outfeed", outfeed_config=ANY.optional(""))
+def _outfeed(*operands: TensorType) -> TensorType:
+    _check_feed(operands[-1], operands[:-1])
+    return TOKEN

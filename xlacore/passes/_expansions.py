@@ -1,0 +1,49 @@
+"""Passes that let a backend get by with fewer ops."""
+
+import dataclasses
+from collections.abc import Collection
+
+from xlacore._jaxlib import _mlir
+from xlacore.formats._importer import import_module
+from xlacore.ir._emitter import copy_region
+from xlacore.ir._errors import UnsupportedError
+from xlacore.ir._graph import Function, Module, Operation, Region, Value
+from xlacore.ir._printer import to_stablehlo
+from xlacore.ir._trees import flat_tree, result_tree_for
+from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+
+
+@rewrites("func.call")
+def inline_calls(op: Operation, emit: Rewriter) -> Replacement:
+    """Replace each call with the body of its function."""
+    return emit.inline(op.attributes["callee"].body, op.operands)
+
+
+@rewrites("stablehlo.composite")
+def expand_composites(op: Operation, emit: Rewriter) -> Replacement:
+    """Replace each composite with its decomposition."""
+    return emit.inline(op.attributes["decomposition"].body, op.operands)
+
+
+def expand_chlo(module: Module, keep: Collection[str] = ()) -> Module:
+    """Replace each CHLO op, other than those in `keep`, with StableHLO ops. Loads jaxlib."""
+    expansions: dict[Module, Region] = {}
+
+    @rewrites(*(n for n in module.op_names if n.startswith("chlo.") and n not in keep))
+    def expand(op: Operation, emit: Rewriter) -> Replacement:
+        alone = _alone(op)
+        if alone not in expansions:
+            with _mlir.reraise_as(UnsupportedError, f"cannot expand {op.name} at {op.location}"):
+                expanded = import_module(_mlir.legalize_chlo(to_stablehlo(alone)))
+            expansions[alone] = expanded.main.body
+        return emit.inline(expansions[alone], op.operands)
+
+    return expand(module)
+
+
+def _alone(op: Operation) -> Module:
+    """Return a program that does nothing but `op`."""
+    arguments = tuple(Value(operand.type) for operand in op.operands)
+    body = Region(arguments, (dataclasses.replace(op, operands=arguments),), op.results)
+    main = Function("main", copy_region(body))
+    return Module("op", main, flat_tree(len(arguments)), result_tree_for(len(op.results)))

@@ -1,0 +1,2 @@
+def xla_fixes():
+    return ()

@@ -1,0 +1,1 @@
+"""Backends, buffers, executables and devices, and how plugins are found."""

@@ -1,0 +1,312 @@
+"""`Executable`: one compiled program for a grid of devices."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xlacore.ir._arguments import as_list
+from xlacore.ir._errors import (
+    ArgumentError,
+    BackendError,
+    ExecutionError,
+    UnsupportedError,
+    XlaError,
+    describe,
+)
+from xlacore.ir._graph import Module
+from xlacore.ir._shape import Shape, leaf_type, nested_shape, shape_of
+from xlacore.ir._trees import flat_tree
+from xlacore.runtime import _background
+from xlacore.runtime._background import Handles
+from xlacore.runtime._buffer import Buffer, TupleBuffer, ownership_lock
+from xlacore.runtime._device import Device, DeviceAssignment
+from xlacore.runtime._inspection import HloModule, MemoryStats, SupportsInspection
+from xlacore.runtime._options import CompileOptions
+from xlacore.runtime._signature import Signature
+
+if TYPE_CHECKING:
+    from xlacore.runtime._backend import Backend
+
+_FEEDS = frozenset({"stablehlo.infeed", "stablehlo.outfeed"})
+
+Input = tuple[Shape, Callable[[], Any]]
+"""The shape of a flat argument, and a function that waits for its handle."""
+
+
+class Executable(abc.ABC):
+    """Get one from `Computation.Compile`. A plugin subclasses it and fills in `run_flat`."""
+
+    def __init__(self, backend: Backend, module: Module, options: CompileOptions) -> None:
+        """Take the arguments of `Backend.compile_module`, unchanged."""
+        assert isinstance(options.device_assignment, DeviceAssignment)
+        self.backend = backend
+        self._assignment = options.device_assignment
+        self._signature = signature = Signature(module)
+        devices = backend.devices()
+        self._local = {
+            devices[id]: (replica, partition)
+            for replica, row in enumerate(self._assignment.device_ids)
+            for partition, id in enumerate(row)
+            if devices[id].host_id == backend.host_id()
+        }
+        if not self._local:
+            raise ArgumentError("the device assignment holds no device of this process")
+        self._has_feeds = not _FEEDS.isdisjoint(module.op_names)
+        self._is_deleted = False
+        self._is_single = self.num_replicas() == self.num_partitions() == 1
+        self._result_shape = nested_shape(signature.result_tree, signature.result_shards)
+        self._result_placements = [
+            [device._placement(shape) for shape in signature.result_shards]
+            for device in self._local
+        ]
+        self._row_major_arguments = [shape_of(leaf_type(s)) for s in signature.argument_shards]
+        # Arguments with exactly these placements need no further check and no conversion.
+        self._direct_placements = None
+        is_flat = signature.argument_trees == flat_tree(len(signature.argument_shards))
+        if self._is_single and is_flat and not self._has_feeds and not signature.donated:
+            (device,) = self._local
+            self._direct_placements = [device._placement(s) for s in signature.argument_shards]
+
+    # What a plugin fills in.
+
+    @abc.abstractmethod
+    def run_flat(self, arguments: list[list[Any]]) -> list[list[Any]]:
+        """Take the flat argument handles of each local device, and return its result handles."""
+
+    def release(self) -> None:  # noqa: B027
+        """Free the compiled code. A run that has begun must still finish."""
+
+    # Running.
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Run on whole arrays, and return an array or nested tuples of them."""
+        if len(self._local_replicas()) > 1:
+            raise ArgumentError(
+                f"{self._signature.name} has {self.num_replicas()} replicas; give each its "
+                "arguments with execute_with_python_values_replicated"
+            )
+        return self._call_replicas([arguments])[0]
+
+    def Execute(self, arguments: Sequence[Buffer]) -> Buffer:
+        """Run on one device and return one buffer, a tuple if there are several results.
+
+        On an asynchronous backend this returns before the result is computed.
+        """
+        try:
+            handles = [buffer.handle for buffer in arguments]
+            is_direct = [buffer._usable_as for buffer in arguments] == self._direct_placements
+        except (AttributeError, TypeError):
+            is_direct = False
+        if is_direct and len(handles) == len(self._signature.argument_types):  # not an iterator
+            return self._nest(self._wrap(self._run([handles])[0], 0), 0)
+        if not self._is_single:
+            raise ArgumentError(
+                f"{self._signature.name} runs on {self.num_replicas()} replicas by "
+                f"{self.num_partitions()} partitions; use ExecuteOnLocalDevices"
+            )
+        return self.ExecuteOnLocalDevices([arguments])[0]
+
+    def ExecuteOnLocalDevices(self, arguments: Sequence[Sequence[Buffer]]) -> list[Buffer]:
+        """Take a list of buffers for each of `local_devices`, and return a buffer for each."""
+        lists = as_list(arguments, "the arguments")
+        if len(lists) != len(self._local):
+            raise ArgumentError(
+                f"{self._signature.name} needs a list of arguments for each of its "
+                f"{len(self._local)} local devices, but got {len(lists)} lists"
+            )
+        with ownership_lock:
+            self._check_alive()
+            buffers = list(map(self._signature.flatten_buffers, lists, self._local))
+            inputs = [[(b.shape(), b._handle_getter()) for b in flat] for flat in buffers]
+            waits = any(b._await_handle for flat in buffers for b in flat)
+            self._donate(buffers)
+        results, wait = self._launch(inputs, in_background=waits or self._has_feeds)
+        nested = [self._nest(flat, index) for index, flat in enumerate(results)]
+        if wait and not self._signature.result_shards:  # nothing else could wait for the effects
+            for empty in nested:
+                empty._await_handle = functools.partial(_after, wait, empty.handle)
+        return nested
+
+    def ExecutePerReplica(self, arguments: Sequence[Sequence[Buffer]]) -> list[Buffer]:
+        """Like `ExecuteOnLocalDevices`, for a program with one partition."""
+        if self.num_partitions() > 1:
+            raise ArgumentError(
+                f"{self._signature.name} has {self.num_partitions()} partitions; "
+                "use ExecuteOnLocalDevices"
+            )
+        return self.ExecuteOnLocalDevices(arguments)
+
+    def Delete(self) -> None:
+        """Free the compiled code. Results already returned stay valid."""
+        with ownership_lock:
+            was_deleted, self._is_deleted = self._is_deleted, True
+            self._direct_placements = None
+        if not was_deleted:
+            _background.after_runs(self.local_devices(), self.release)
+
+    # Its grid.
+
+    def num_replicas(self) -> int:
+        return self._assignment.replica_count()
+
+    def num_partitions(self) -> int:
+        return self._assignment.computation_count()
+
+    def device_assignment(self) -> DeviceAssignment:
+        return self._assignment
+
+    def local_devices(self) -> list[Device]:
+        return list(self._local)
+
+    def local_logical_device_ids(self) -> list[tuple[int, int]]:
+        """Return the (replica, partition) of each of `local_devices`."""
+        return list(self._local.values())
+
+    # What the compiler made.
+
+    def get_hlo_modules(self) -> list[HloModule]:
+        """Return the optimised program."""
+        return list(self._inspector().inspect_hlo())
+
+    def cost_analysis(self) -> dict[str, float]:
+        """Return the compiler's estimates for one run, such as ``"flops"``."""
+        return dict(self._inspector().inspect_cost())
+
+    def get_compiled_memory_stats(self) -> MemoryStats:
+        return self._inspector().inspect_memory()
+
+    def SizeOfGeneratedCodeInBytes(self) -> int:
+        """Return the size of the machine code, or -1 if the backend cannot tell."""
+        self._check_alive()
+        return self.inspect_code_size() if isinstance(self, SupportsInspection) else -1
+
+    def __repr__(self) -> str:
+        return f"<Executable {self._signature.name} on {self.backend}>"
+
+    def _inspector(self) -> SupportsInspection:
+        self._check_alive()
+        if not isinstance(self, SupportsInspection):
+            raise UnsupportedError(
+                f"the backend {self.backend} does not describe its compiled code"
+            )
+        return self
+
+    def _check_alive(self) -> None:
+        if self._is_deleted:
+            raise ArgumentError(f"the executable {self._signature.name} was deleted")
+
+    def _local_replicas(self) -> list[int]:
+        return sorted({replica for replica, _ in self._local.values()})
+
+    def _call_replicas(self, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        """Run on whole arrays, given for each local replica."""
+        self._check_alive()
+        signature, replicas = self._signature, self._local_replicas()
+        if len(arguments) != len(replicas):
+            raise ArgumentError(
+                f"{signature.name} needs a list of arguments for each of its {len(replicas)} "
+                f"local replicas, but got {len(arguments)} lists"
+            )
+        arrays = dict(zip(replicas, map(signature.flatten_arrays, arguments), strict=True))
+        inputs = [self._upload(arrays[r], device, p) for device, (r, p) in self._local.items()]
+        results, wait = self._launch(inputs, in_background=self._has_feeds)
+        if wait:
+            wait()
+        shards: dict[int, dict[int, list[Buffer]]] = {replica: {} for replica in replicas}
+        for (replica, partition), flat in zip(self._local.values(), results, strict=True):
+            shards[replica][partition] = flat
+        return [signature.assemble(shards[replica]) for replica in replicas]
+
+    def _upload(self, arrays: Sequence[Any], device: Device, partition: int) -> list[Input]:
+        inputs: list[Input] = []
+        for index, whole in enumerate(arrays):
+            shard = self._signature.argument_shardings[index].cut(whole, partition)
+            # The run ends before the caller gets its arrays back, so they can be lent.
+            handle = self.backend._put(shard, device, index not in self._signature.donated)
+            inputs.append(
+                (self._row_major_arguments[index], functools.partial(_after, None, handle))
+            )
+        return inputs
+
+    def _donate(self, buffers: list[list[Buffer]]) -> None:
+        donors = [(flat, index) for flat in buffers for index in self._signature.donated]
+        for flat, index in donors:
+            owners = flat[index]._sharers or [flat[index]]
+            if sum(buffer in owners for buffer in flat) > 1:
+                raise ArgumentError(
+                    f"a buffer of {flat[index].shape()} is donated to {self._signature.name} "
+                    "and also passed as another argument; pass a copy"
+                )
+        for flat, index in donors:
+            flat[index]._give_away()
+
+    def _launch(
+        self, inputs: list[list[Input]], in_background: bool
+    ) -> tuple[list[list[Buffer]], Callable[[], object] | None]:
+        """Return the flat results, and for a background run a function that waits for it."""
+
+        def work() -> Handles:
+            return self._run(list(map(self._laid_out, inputs, self._local)))
+
+        if not in_background:
+            return [self._wrap(handles, index) for index, handles in enumerate(work())], None
+        run = _background.submit(self.local_devices(), work)
+        blanks = [None] * len(self._signature.result_shards)
+        results = [self._wrap(blanks, index) for index in range(len(self._local))]
+        for device_index, flat in enumerate(results):
+            for index, buffer in enumerate(flat):
+                buffer._usable_as = None
+                buffer._await_handle = functools.partial(_pick, run, device_index, index)
+        return results, run.result
+
+    def _laid_out(self, inputs: list[Input], device: Device) -> list[Any]:
+        return [
+            get() if shape == wanted else self.backend._relayout(get(), device, shape, wanted)
+            for (shape, get), wanted in zip(inputs, self._signature.argument_shards, strict=True)
+        ]
+
+    def _run(self, handles: Handles) -> Handles:
+        try:
+            results = self.run_flat(handles)
+            if len(results) == len(handles):
+                return results
+        except XlaError:
+            raise
+        except Exception as error:
+            self._check_alive()  # another thread may just have deleted it
+            name = self._signature.name
+            raise ExecutionError(f"{name} failed on {self.backend}: {describe(error)}") from error
+        raise BackendError(f"run_flat of {self.backend} must return a list for each local device")
+
+    def _wrap(self, handles: Sequence[Any], device_index: int) -> list[Buffer]:
+        placements = self._result_placements[device_index]
+        if len(handles) != len(placements):
+            raise BackendError(
+                f"run_flat of {self.backend} gave {len(handles)} results, not {len(placements)}"
+            )
+        return list(map(self.backend.buffer_class, placements, handles))
+
+    def _nest(self, flat: list[Buffer], device_index: int) -> Buffer:
+        if self._signature.result_tree is None:
+            return flat[0]
+        device, remaining = self.local_devices()[device_index], iter(flat)
+
+        def take(shape: Shape) -> Buffer:
+            if not shape.is_tuple():
+                return next(remaining)
+            return TupleBuffer(device._placement(shape), list(map(take, shape.tuple_shapes())))
+
+        return take(self._result_shape)
+
+
+def _pick(run: _background.Run, device_index: int, index: int) -> Any:
+    return run.result()[device_index][index]
+
+
+def _after(wait: Callable[[], object] | None, handle: Any) -> Any:
+    if wait:
+        wait()
+    return handle

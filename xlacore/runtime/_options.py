@@ -1,0 +1,130 @@
+"""`CompileOptions`, and settling them against a program and a backend."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xlacore.ir._arguments import as_instance, as_int, as_ints, as_list
+from xlacore.ir._errors import ArgumentError, UnsupportedError, XlaTypeError
+from xlacore.ir._graph import Module
+from xlacore.ir._shape import Shape
+from xlacore.runtime._device import Device, DeviceAssignment
+from xlacore.runtime._feeds import DEFAULT_TIMEOUT, check_timeout
+
+if TYPE_CHECKING:
+    from xlacore.runtime._backend import Backend
+
+
+class _Unstated(int):
+    """A count that reads as 1, and yields to the device assignment or the program's own."""
+
+
+_ONE = _Unstated(1)
+_HONOURED_BY_THE_CORE = frozenset(
+    {
+        "device_assignment",
+        "argument_layouts",
+        "result_layout",
+        "donated_arguments",
+        "infeed_timeout",
+    }
+)
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class CompileOptions:
+    """How to compile. A backend honours each option or refuses it; none is ignored."""
+
+    num_replicas: int = _ONE
+    num_partitions: int = _ONE
+    device_assignment: DeviceAssignment | Sequence[Sequence[Device]] | None = None
+    argument_layouts: Sequence[Shape] | None = None
+    result_layout: Shape | None = None
+    donated_arguments: Sequence[int] = ()
+    """The positions of the arguments whose memory the run may take. They are deleted by it."""
+    infeed_timeout: float = DEFAULT_TIMEOUT
+    """How many seconds an ``Infeed`` waits for its value."""
+    xla_options: Mapping[str, bool | int | float | str] = dataclasses.field(default_factory=dict)
+    """XLA's flags, for this compilation alone."""
+    xla_dump_to: str | os.PathLike[str] | None = None
+    """A folder for XLA's dumps of the program."""
+
+
+def settle(options: CompileOptions, module: Module, backend: Backend) -> CompileOptions:
+    """Return a checked copy of `options`, with the grid of devices spelled out."""
+    assignment = _as_assignment(options.device_assignment, backend)
+    grid = assignment and (assignment.replica_count(), assignment.computation_count())
+    replicas = _count("num_replicas", options.num_replicas, grid and grid[0], module)
+    partitions = _count("num_partitions", options.num_partitions, grid and grid[1], module)
+    layouts = options.argument_layouts
+    if layouts is not None:
+        layouts = [as_instance(s, Shape, "each argument shape") for s in as_list(layouts, "shapes")]
+    if options.result_layout is not None:
+        as_instance(options.result_layout, Shape, "result_layout")
+    if not isinstance(options.xla_options, Mapping):
+        raise XlaTypeError("xla_options must map the names of XLA's flags to their values")
+    if not isinstance(options.xla_dump_to, str | os.PathLike | None):
+        raise XlaTypeError(f"xla_dump_to must be a path, not {options.xla_dump_to!r}")
+    settled = dataclasses.replace(
+        options,
+        num_replicas=replicas,
+        num_partitions=partitions,
+        argument_layouts=layouts,
+        donated_arguments=as_ints(options.donated_arguments, "donated_arguments"),
+        infeed_timeout=check_timeout(options.infeed_timeout, "infeed_timeout"),
+        xla_options=dict(options.xla_options),
+    )
+    _refuse_unsupported(settled, backend)
+    settled.device_assignment = assignment or _as_assignment(
+        backend.get_default_device_assignment(replicas, partitions), backend
+    )
+    return settled
+
+
+def _refuse_unsupported(options: CompileOptions, backend: Backend) -> None:
+    defaults = CompileOptions()
+    refused = [
+        field.name
+        for field in dataclasses.fields(options)
+        if field.name not in _HONOURED_BY_THE_CORE
+        and field.name not in backend.supported_options
+        and getattr(options, field.name) != getattr(defaults, field.name)
+    ]
+    if refused:
+        raise UnsupportedError(f"the backend {backend} cannot honour {', '.join(refused)}")
+
+
+def _count(name: str, stated: int, in_assignment: int | None, module: Module) -> int:
+    in_program = int(module.attributes.get(f"mhlo.{name}", 1))
+    sources = {
+        name: None if stated is _ONE else as_int(stated, name),
+        "the device assignment": in_assignment,
+        "the program": in_program if in_program > 1 else None,  # exports say 1 unasked
+    }
+    known = {source: count for source, count in sources.items() if count is not None}
+    if len(set(known.values())) > 1:
+        claims = ", but ".join(f"{source} says {count}" for source, count in known.items())
+        raise ArgumentError(f"the number of {name.removeprefix('num_')} is in dispute: {claims}")
+    count = next(iter(known.values()), 1)
+    if count < 1:
+        raise ArgumentError(f"{name} must be at least 1, not {count}")
+    return count
+
+
+def _as_assignment(given: Any, backend: Backend) -> DeviceAssignment | None:
+    if given is None:
+        return None
+    if not isinstance(given, DeviceAssignment):
+        rows = (as_list(row, "a row of devices") for row in as_list(given, "device_assignment"))
+        given = DeviceAssignment.create([[backend._own_device(d).id for d in row] for row in rows])
+    assignment: DeviceAssignment = given
+    for id in (id for row in assignment.device_ids for id in row):
+        if not 0 <= id < backend.device_count():
+            raise ArgumentError(
+                f"the device assignment names device {id}, "
+                f"but {backend} has the devices 0 to {backend.device_count() - 1}"
+            )
+    return assignment
