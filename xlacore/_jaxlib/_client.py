@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlacore._jaxlib import _mlir
+from xlacore._jaxlib._cluster import Cluster
 from xlacore._jaxlib._loader import core, hlo, jaxlib_version, xla_client
-from xlacore.ir._dtypes import Array, DType
+from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
 from xlacore.ir._errors import BackendError
 from xlacore.ir._types import TOKEN, Ints, TensorType
 
@@ -42,8 +43,9 @@ def _replicated_on(devices: Sequence[Any]) -> Any:
 
 
 class Client:
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Any, cluster: Cluster | None = None) -> None:
         self._client = client
+        self.cluster = cluster
         self._devices = sorted(client.devices(), key=lambda d: (d.process_index, d.id))
         self._shardings = [_replicated_on([device]) for device in self._devices]
         self.host_id: int = client.process_index()
@@ -52,9 +54,10 @@ class Client:
         self.is_on_host: bool = client.platform == "cpu"
 
     @classmethod
-    def for_cpu(cls, device_count: int, **distributed: Any) -> "Client":
+    def for_cpu(cls, device_count: int, cluster: Cluster | None) -> "Client":
         check_not_forked()
-        return cls(xla_client.make_cpu_client(num_devices=device_count, **distributed))
+        distributed = cluster.cpu_client_arguments() if cluster else {}
+        return cls(xla_client.make_cpu_client(num_devices=device_count, **distributed), cluster)
 
     def put(self, array: Array, device_id: int, may_share: bool) -> Any:
         check_not_forked()
@@ -68,12 +71,12 @@ class Client:
         )
 
     def read(self, array: Any, type: TensorType, is_row_major: bool) -> Array:
-        """Return a read-only view, by a way that does not make jaxlib import jax if there is one."""
+        """Return a read-only view, where possible in a way that does not make jaxlib import jax."""
         check_not_forked()
         array.block_until_ready()
         if not type.size:
             return np.empty(type.dims, type.dtype)
-        if self.is_on_host and is_row_major and type.dtype.isbuiltin == 1:
+        if self.is_on_host and is_row_major and is_numpy_dtype(type.dtype):
             return np.asarray(memoryview(array))
         return np.asarray(array._single_device_array_to_np_array_did_copy()[0])
 

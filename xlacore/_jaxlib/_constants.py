@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xlacore._jaxlib._loader import mlir
-from xlacore.ir._dtypes import Array, DType, real_dtype
+from xlacore.ir._dtypes import Array, DType, is_numpy_dtype, real_dtype
 from xlacore.ir._errors import LoadError
 from xlacore.ir._types import TensorType
 
@@ -36,7 +36,7 @@ def read_constant(op: Any, type: TensorType) -> Array:
 
 
 def read_dense(attribute: Any, type: TensorType) -> Array:
-    if type.dtype.kind not in "biuf" or (type.element.bits == 8 and type.kind == "float"):
+    if type.kind == "complex" or not is_numpy_dtype(type.dtype):
         return _from_literal(str(attribute), type)
     view = np.asarray(memoryview(attribute))
     return _shaped(

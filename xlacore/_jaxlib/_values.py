@@ -54,7 +54,7 @@ def read_type(type: Any, depth: int = 1) -> Any:
         )
     if not isinstance(type, mlir.RankedTensorType) or str(type.element_type) not in BY_MLIR_NAME:
         raise UnsupportedError(f"{type} is not a ranked tensor of an element type that XLA has")
-    bounds = ()
+    bounds: tuple[int, ...] = ()
     if type.encoding is not None:
         if not stablehlo.TypeExtensions.isinstance(type.encoding):
             raise UnsupportedError(f"tensors with an encoding, such as {type}, are not supported")

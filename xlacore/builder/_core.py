@@ -165,7 +165,7 @@ class BuilderCore:
         """Add one IR op with one result."""
         return self._wrap(self._emit(name, *map(self._array, operands), **facts))
 
-    def _nested(self, operand: XlaOp) -> Any:
+    def _nested(self, operand: object) -> Any:
         if not isinstance(operand, XlaOp):
             if isinstance(operand, tuple) or (
                 isinstance(operand, list) and any(isinstance(item, XlaOp) for item in operand)

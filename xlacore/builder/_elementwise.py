@@ -44,7 +44,8 @@ def _binary(name: str, **attributes: Any) -> _Binary:
         rhs: Operand,
         broadcast_dimensions: Sequence[int] | None = None,
     ) -> XlaOp:
-        operands = self._lined_up(name, *self._arrays(lhs, rhs), broadcast_dimensions)
+        left, right = self._arrays(lhs, rhs)
+        operands = self._lined_up(name, left, right, broadcast_dimensions)
         return self._wrap(self._emit(name, *operands, **attributes))
 
     method.__doc__ = f"Apply ``{' '.join([name, *attributes.values()])}`` to each pair of elements."

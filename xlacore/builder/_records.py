@@ -1,18 +1,14 @@
 """The enums and records that builder methods take."""
 
-import dataclasses
 import enum
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from xlacore.ir._arguments import as_list, as_rows
 from xlacore.ir._errors import ArgumentError
-
-
-def _empty() -> Any:
-    return dataclasses.field(default_factory=list)
 
 
 class PaddingType(enum.Enum):
@@ -33,7 +29,7 @@ class RandomAlgorithm(enum.Enum):
     PHILOX = 2
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class OpMetadata:
     op_type: str = ""
     op_name: str = ""
@@ -41,70 +37,70 @@ class OpMetadata:
     source_line: int = 0
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class PaddingConfigDimension:
     edge_padding_low: int = 0
     edge_padding_high: int = 0
     interior_padding: int = 0
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class PaddingConfig:
-    dimensions: list[PaddingConfigDimension] = dataclasses.field(default_factory=list)
+    dimensions: list[PaddingConfigDimension] = field(default_factory=list)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class DotDimensionNumbers:
-    lhs_contracting_dimensions: list[int] = _empty()
-    rhs_contracting_dimensions: list[int] = _empty()
-    lhs_batch_dimensions: list[int] = _empty()
-    rhs_batch_dimensions: list[int] = _empty()
+    lhs_contracting_dimensions: list[int] = field(default_factory=list)
+    rhs_contracting_dimensions: list[int] = field(default_factory=list)
+    lhs_batch_dimensions: list[int] = field(default_factory=list)
+    rhs_batch_dimensions: list[int] = field(default_factory=list)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class ConvolutionDimensionNumbers:
     input_batch_dimension: int = 0
     input_feature_dimension: int = 0
-    input_spatial_dimensions: list[int] = _empty()
+    input_spatial_dimensions: list[int] = field(default_factory=list)
     kernel_input_feature_dimension: int = 0
     kernel_output_feature_dimension: int = 0
-    kernel_spatial_dimensions: list[int] = _empty()
+    kernel_spatial_dimensions: list[int] = field(default_factory=list)
     output_batch_dimension: int = 0
     output_feature_dimension: int = 0
-    output_spatial_dimensions: list[int] = _empty()
+    output_spatial_dimensions: list[int] = field(default_factory=list)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class GatherDimensionNumbers:
-    offset_dims: list[int] = _empty()
-    collapsed_slice_dims: list[int] = _empty()
-    start_index_map: list[int] = _empty()
+    offset_dims: list[int] = field(default_factory=list)
+    collapsed_slice_dims: list[int] = field(default_factory=list)
+    start_index_map: list[int] = field(default_factory=list)
     index_vector_dim: int = 0
-    operand_batching_dims: list[int] = _empty()
-    start_indices_batching_dims: list[int] = _empty()
+    operand_batching_dims: list[int] = field(default_factory=list)
+    start_indices_batching_dims: list[int] = field(default_factory=list)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class ScatterDimensionNumbers:
-    update_window_dims: list[int] = _empty()
-    inserted_window_dims: list[int] = _empty()
-    scatter_dims_to_operand_dims: list[int] = _empty()
+    update_window_dims: list[int] = field(default_factory=list)
+    inserted_window_dims: list[int] = field(default_factory=list)
+    scatter_dims_to_operand_dims: list[int] = field(default_factory=list)
     index_vector_dim: int = 0
-    input_batching_dims: list[int] = _empty()
-    scatter_indices_batching_dims: list[int] = _empty()
+    input_batching_dims: list[int] = field(default_factory=list)
+    scatter_indices_batching_dims: list[int] = field(default_factory=list)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class PrecisionConfig:
     class Precision(enum.Enum):
         DEFAULT = 0
         HIGH = 1
         HIGHEST = 2
 
-    operand_precision: list[Precision] = _empty()
+    operand_precision: list[Precision] = field(default_factory=list)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class OpSharding:
     class Type(enum.Enum):
         REPLICATED = 0
@@ -113,19 +109,19 @@ class OpSharding:
         OTHER = 3
 
     type: Type = Type.REPLICATED
-    tile_assignment_dimensions: list[int] = _empty()
-    tile_assignment_devices: list[int] = _empty()
-    tuple_shardings: list["OpSharding"] = _empty()
+    tile_assignment_dimensions: list[int] = field(default_factory=list)
+    tile_assignment_devices: list[int] = field(default_factory=list)
+    tuple_shardings: list["OpSharding"] = field(default_factory=list)
     replicate_on_last_tile_dim: bool = False
 
 
-@dataclasses.dataclass(slots=True)
+@dataclass(slots=True)
 class ReplicaGroup:
-    replica_ids: list[int] = _empty()
+    replica_ids: list[int] = field(default_factory=list)
 
 
 def fields_of(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return {member.name: getattr(record, member.name) for member in fields(record)}
 
 
 def CurrentSourceInfoMetadata(

@@ -131,6 +131,21 @@ def dtype_to_etype(dtype: DTypeLike) -> PrimitiveType:
     return PrimitiveType[element_type(dtype).name.upper()]
 
 
+def is_numpy_dtype(dtype: DType) -> bool:
+    """Whether NumPy has the dtype by itself, without ml_dtypes."""
+    return dtype.type.__module__ == "numpy"
+
+
+def widened_dtype(dtype: DType) -> DType:
+    """Return the ordinary dtype that holds every value of a narrow one: s8, u8 or f32."""
+    element = BY_DTYPE[dtype]
+    if element.kind == "float" and element.bits < 32:
+        return np.dtype(np.float32)
+    if 1 < element.bits < 8:
+        return np.dtype(np.int8 if element.kind == "signed" else np.uint8)
+    return dtype
+
+
 def real_dtype(dtype: DType) -> DType:
     """Return the dtype of the parts of a complex dtype, and any other dtype as it is."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

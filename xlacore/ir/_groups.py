@@ -1,7 +1,7 @@
 """Which devices take part in a collective together."""
 
 from xlacore.ir._errors import ShapeError
-from xlacore.ir._graph import Operation
+from xlacore.ir._graph import Module, Operation
 from xlacore.ir._types import Ints
 
 COLLECTIVE_OP_NAMES = frozenset(
@@ -16,6 +16,14 @@ COLLECTIVE_OP_NAMES = frozenset(
     )
 )
 _MAY_LEAVE_OUT = ("stablehlo.collective_broadcast", "stablehlo.collective_permute")
+
+
+def grid_of(module: Module) -> tuple[int, int]:
+    """Return the numbers of replicas and partitions that a module is being compiled for."""
+    replicas, partitions = (
+        module.attributes.get(f"mhlo.num_{n}", 1) for n in ("replicas", "partitions")
+    )
+    return int(replicas), int(partitions)
 
 
 def process_groups(op: Operation, num_replicas: int, num_partitions: int) -> list[Ints]:

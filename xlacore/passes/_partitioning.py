@@ -1,12 +1,14 @@
 """Checking and completing the shardings of a program, and giving it a signature of shards."""
 
 import dataclasses
+from types import MappingProxyType
 
 import numpy as np
 
 from xlacore.ir._emitter import Emitter
 from xlacore.ir._errors import ShapeError
 from xlacore.ir._graph import Attributes, Module, Operation, Value
+from xlacore.ir._groups import COLLECTIVE_OP_NAMES, grid_of, process_groups
 from xlacore.ir._sharding import MANUAL, SHARDING, Sharding
 from xlacore.ir._signature import annotate, with_attribute
 from xlacore.ir._types import TOKEN, TensorType
@@ -105,10 +107,9 @@ def lower_partitions(module: Module) -> Module:
 
     Every partition computes the whole arrays, so this is simple and exact but saves no work.
     """
-    count = int(module.attributes.get("mhlo.num_partitions", 1))
+    replicas, count = grid_of(module)
     if count == 1 or not is_sharded(module):
         return module
-    replicas = int(module.attributes.get("mhlo.num_replicas", 1))
 
     @rewrites("stablehlo.custom_call")
     def lower(op: Operation, emit: Rewriter) -> Replacement:
@@ -129,6 +130,33 @@ def lower_partitions(module: Module) -> Module:
         return op.operands if op.attributes["call_target_name"] == CONSTRAINT else None
 
     return drop_constraints(lower(with_shard_signature(module)))
+
+
+def partitions_as_replicas(module: Module) -> Module:
+    """Run a program that has no shardings with one replica for each place in its grid.
+
+    XLA takes partitions only through its partitioner, which wants them all to agree.
+    """
+    replicas, partitions = grid_of(module)
+
+    @rewrites("stablehlo.replica_id", "stablehlo.partition_id", *COLLECTIVE_OP_NAMES)
+    def renumber(op: Operation, emit: Rewriter) -> Replacement:
+        if op.name not in COLLECTIVE_OP_NAMES:
+            label = "divide" if op.name == "stablehlo.replica_id" else "remainder"
+            return emit(label, emit("replica_id"), emit.constant(partitions, np.uint32))
+        key = "replica_groups" if "replica_groups" in op.attributes else "source_target_pairs"
+        changes = {key: process_groups(op, replicas, partitions), "channel_id": 0}
+        if "use_global_device_ids" in op.attributes:
+            changes["use_global_device_ids"] = False
+        return emit.again(op, *op.operands, result_types=[r.type for r in op.results], **changes)
+
+    grid = {
+        "mhlo.num_replicas": np.int32(replicas * partitions),
+        "mhlo.num_partitions": np.int32(1),
+    }
+    return dataclasses.replace(
+        renumber(module), attributes=MappingProxyType({**module.attributes, **grid})
+    )
 
 
 def _padded(sharding: Sharding, type: TensorType) -> TensorType:

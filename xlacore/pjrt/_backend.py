@@ -1,5 +1,6 @@
 """The backend and its buffers."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from xlacore.ir._graph import Module
 from xlacore.ir._shape import leaf_type, row_major
 from xlacore.passes._rewrite import Pass
 from xlacore.pjrt._executable import PjrtExecutable
+from xlacore.pjrt._job import join_job
 from xlacore.runtime._backend import Backend, check_device_count
 from xlacore.runtime._buffer import Buffer
 from xlacore.runtime._device import Device
@@ -52,9 +54,20 @@ class PjrtBackend(Backend):
         self.passes = tuple(passes)
 
     @classmethod
-    def for_cpu(cls, *, device_count: int = 1, passes: Sequence[Pass] = ()) -> "PjrtBackend":
+    def for_cpu(
+        cls,
+        *,
+        passes: Sequence[Pass] = (),
+        device_count: int = 1,
+        coordinator: str | int | None = None,
+        process_count: int | None = None,
+        rank: int | None = None,
+        peer_timeout: float = 60,
+    ) -> "PjrtBackend":
         """Return a backend on the XLA CPU client that is built into jaxlib."""
-        return cls("cpu", Client.for_cpu(check_device_count(device_count)), passes)
+        count = check_device_count(device_count)
+        cluster = join_job(coordinator, process_count, rank, peer_timeout)
+        return cls("cpu", Client.for_cpu(count, cluster), passes)
 
     def put_array(self, array: Array, device: Device, may_share: bool) -> Any:
         return self._client.put(array, device.id, may_share)
@@ -63,8 +76,18 @@ class PjrtBackend(Backend):
         for type in module.types:
             if max(type.size, *type.dims, 0) > _MOST_ELEMENTS:
                 raise UnsupportedError(f"{type} is too large for XLA; the limit is 2**34 elements")
-        if self._client.is_on_host and "stablehlo.custom_call" in module.op_names:
-            targets = (str(op.attributes.get("call_target_name")) for op in module.walk())
-            if any(target.startswith("lapack_") for target in targets):
+        for target in _custom_call_targets(module):
+            if re.fullmatch(r"xla_\w*python_\w*callback", target):  # XLA would crash on it
+                raise UnsupportedError(
+                    f"{module.name} calls a Python callback of the process that exported it"
+                )
+            if target.startswith("lapack_") and self._client.is_on_host:
                 enable_lapack()
         return PjrtExecutable(self, module, options, self._client)
+
+
+def _custom_call_targets(module: Module) -> set[str]:
+    ops = module.walk() if "stablehlo.custom_call" in module.op_names else ()
+    return {
+        str(op.attributes["call_target_name"]) for op in ops if op.name == "stablehlo.custom_call"
+    }

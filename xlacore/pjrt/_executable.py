@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from xlacore._jaxlib._client import Client, check_not_forked
-from xlacore.ir._errors import ArgumentError
+from xlacore.ir._errors import ArgumentError, ExecutionError, UnsupportedError
 from xlacore.ir._graph import Module
+from xlacore.ir._groups import COLLECTIVE_OP_NAMES
 from xlacore.ir._printer import to_stablehlo
 from xlacore.ir._shape import leaf_type
 from xlacore.ir._signature import with_layouts
-from xlacore.passes._partitioning import is_sharded, with_shard_signature
+from xlacore.passes._partitioning import is_sharded, partitions_as_replicas, with_shard_signature
 from xlacore.pjrt._code_size import machine_code_size
 from xlacore.pjrt._feeds import FeedCallbacks
 from xlacore.runtime._backend import Backend
@@ -26,17 +27,21 @@ class PjrtExecutable(Executable):
     ) -> None:
         super().__init__(backend, module, options)
         # Drops "auto" and tiled layouts, which would be read as if they were row-major.
-        module = with_layouts(module, *_signature(module))
+        shape = module.program_shape
+        module = with_layouts(module, shape.parameter_shapes(), shape.result_shape())
+        grid = self.device_assignment().device_ids
+        ids = [id for row in grid for id in row]
+        communicates = options.num_partitions > 1 or module.op_names & COLLECTIVE_OP_NAMES
+        self._cluster = client.cluster if communicates else None
+        self._feeds = None
+        if self._has_feeds:
+            self._feeds = FeedCallbacks({place: d for d, place in self._local.items()}, options)
+            module = self._feeds.lower(module)
         partition = options.num_partitions > 1 and is_sharded(module)
         if partition and options.num_replicas > 1:  # XLA aborts here on a tiled result
             module = with_shard_signature(module)
-        self._feeds = None
-        if self._has_feeds:
-            self._feeds = FeedCallbacks(
-                dict(zip(self._local.values(), self._local, strict=True)), options
-            )
-            module = self._feeds.lower(module)
-        grid = self.device_assignment().device_ids
+        elif not partition and options.num_partitions > 1:
+            module, grid = partitions_as_replicas(module), tuple((id,) for id in ids)
         self._loaded = client.compile(
             to_stablehlo(module, locations=True),
             grid,
@@ -44,7 +49,6 @@ class PjrtExecutable(Executable):
             flags=_flags(options),
             callbacks=self._feeds.callbacks if self._feeds else (),
         )
-        ids = [id for row in grid for id in row]
         self._joiners = [client.joiner(leaf_type(s), ids) for s in self._signature.argument_shards]
         self._handlers = [client.joiner(leaf_type(s), ids) for s in self._signature.result_shards]
 
@@ -54,6 +58,8 @@ class PjrtExecutable(Executable):
             return [
                 self._loaded.execute_sharded(arguments[0]).consume_with_handlers(self._handlers)
             ]
+        if self._cluster and (departed := self._cluster.departed):
+            self._check_peers(departed)
         shards = zip(*arguments, strict=True)
         joined = [join(list(own)) for join, own in zip(self._joiners, shards, strict=True)]
         if self._feeds is None:
@@ -64,6 +70,13 @@ class PjrtExecutable(Executable):
                 run.consume_token().block_until_ready()
                 results = run.disassemble_into_single_device_arrays()
         return [[shards[index] for shards in results] for index in range(len(arguments))]
+
+    def _check_peers(self, departed: Sequence[int]) -> None:
+        devices, grid = self.backend.devices(), self.device_assignment().device_ids
+        if gone := sorted(
+            {devices[id].host_id for row in grid for id in row}.intersection(departed)
+        ):
+            raise ExecutionError(f"the processes of rank {gone} have left the job")
 
     def release(self) -> None:
         self._loaded = None
@@ -83,10 +96,6 @@ class PjrtExecutable(Executable):
         return reported if reported > 0 else machine_code_size(self._loaded.serialize())
 
 
-def _signature(module: Module) -> tuple[Any, Any]:
-    return module.program_shape.parameter_shapes(), module.program_shape.result_shape()
-
-
 def _flags(options: CompileOptions) -> dict[str, Any]:
     flags = dict(options.xla_options)
     for name, value in flags.items():
@@ -94,6 +103,8 @@ def _flags(options: CompileOptions) -> dict[str, Any]:
             raise ArgumentError(
                 f"the XLA option {name!r} cannot be {value!r}; give a number or text"
             )
+        if name.startswith("xla_cpu_collective_"):  # XLA would accept it and do nothing
+            raise UnsupportedError(f"{name} holds for the whole process; set it in XLA_FLAGS")
     if options.xla_dump_to is not None:
         folder = Path(options.xla_dump_to).absolute()
         try:

@@ -56,9 +56,10 @@ class CompileOptions:
 def settle(options: CompileOptions, module: Module, backend: Backend) -> CompileOptions:
     """Return a checked copy of `options`, with the grid of devices spelled out."""
     assignment = _as_assignment(options.device_assignment, backend)
-    grid = assignment and (assignment.replica_count(), assignment.computation_count())
-    replicas = _count("num_replicas", options.num_replicas, grid and grid[0], module)
-    partitions = _count("num_partitions", options.num_partitions, grid and grid[1], module)
+    rows = assignment.replica_count() if assignment else None
+    columns = assignment.computation_count() if assignment else None
+    replicas = _count("num_replicas", options.num_replicas, rows, module)
+    partitions = _count("num_partitions", options.num_partitions, columns, module)
     layouts = options.argument_layouts
     if layouts is not None:
         layouts = [as_instance(s, Shape, "each argument shape") for s in as_list(layouts, "shapes")]

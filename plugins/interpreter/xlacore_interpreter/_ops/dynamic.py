@@ -50,7 +50,7 @@ def _dynamic_pad(
 
 @kernel("stablehlo.real_dynamic_slice")
 def _real_dynamic_slice(operand: Array, *bounds: Array, op: ir.Operation, dims: Ints) -> Array:
-    result = operand[(*map(slice, *(bound.tolist() for bound in bounds)), ...)]
+    result = np.asarray(operand[tuple(map(slice, *(bound.tolist() for bound in bounds)))])
     _check_sizes(op, result.shape, dims)
     return result
 

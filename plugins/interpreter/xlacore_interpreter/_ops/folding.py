@@ -75,7 +75,7 @@ def fold_windows(
         return combine(*totals, *padded)
     for offsets in itertools.product(*map(range, window)):
         cut = tuple(map(_every, map(int.__mul__, offsets, dilations), counts, strides))
-        totals = combine(*totals, *(array[(*cut, ...)] for array in padded))
+        totals = combine(*totals, *(np.asarray(array[cut]) for array in padded))
     return totals
 
 

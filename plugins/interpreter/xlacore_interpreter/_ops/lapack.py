@@ -31,7 +31,7 @@ def _getrf(a: Array) -> Results:
 
 
 def _geqp3(a: Array, fixed_columns: Array) -> Results:
-    return _call("geqp3", a)[:3]
+    return tuple(_call("geqp3", a)[:3])
 
 
 def _ormqr(a: Array, taus: Array, c: Array, *, left: bool, transpose: bool) -> Results:

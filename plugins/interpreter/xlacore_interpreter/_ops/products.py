@@ -70,7 +70,7 @@ def convolve(lhs: Array, rhs: Array, facts: Mapping[str, Any], result: ir.Tensor
     images = lhs.transpose(axes("input", "batch", "feature"))
     filters = rhs.transpose(axes("kernel", "output_feature", "input_feature"))
     filters = np.flip(
-        filters, [axis + 1 for axis, flip in enumerate(facts["window_reversal"]) if flip]
+        filters, tuple(axis + 1 for axis, flip in enumerate(facts["window_reversal"]) if flip)
     )
     padding, dilation = [(0, 0), *facts["padding"], (0, 0)], [1, *facts["lhs_dilation"], 1]
     images = pad_window_input(images, np.zeros((), images.dtype), padding, dilation)
@@ -89,7 +89,7 @@ def convolve(lhs: Array, rhs: Array, facts: Mapping[str, Any], result: ir.Tensor
 def _patches(images: Array, window: Ints, strides: Ints, dilations: Ints) -> Array:
     """View [batch, space..., feature] as [batch, place..., window..., feature]."""
     extents = [(size - 1) * step + 1 for size, step in zip(window, dilations, strict=True)]
-    view = sliding_window_view(images, extents, tuple(range(1, images.ndim - 1)))  # type: ignore[call-overload]
+    view = sliding_window_view(images, extents, tuple(range(1, images.ndim - 1)))
     steps = (1, *strides, 1, *dilations)
     return np.moveaxis(view[tuple(slice(None, None, step) for step in steps)], images.ndim - 1, -1)
 

@@ -70,7 +70,7 @@ def place(
         count = max(0, min(size, -((start - room) // step)) - first)
         sources.append(slice(first, first + count))
         targets.append(slice(start + first * step, start + (first + count) * step, step))
-    kept = operand[(*sources, ...)]
+    kept = np.asarray(operand[tuple(sources)])
     if kept.shape == dims:
         return kept
     result = np.full(dims, background, operand.dtype)

@@ -119,4 +119,4 @@ def _order_by_merging(comparator: Closure, rows: Sequence[Array]) -> Array:
         merged[from_left] = order[:, left].ravel()
         merged[~from_left] = order[:, positions & run != 0].ravel()
         order, run = merged, run * 2
-    return (order % length).reshape(rows[0].shape)
+    return np.reshape(order % length, rows[0].shape)

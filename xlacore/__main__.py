@@ -1,0 +1,3 @@
+from xlacore.cli import main
+
+main(prog_name="xlacore")

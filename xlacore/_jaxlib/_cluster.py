@@ -1,0 +1,120 @@
+"""Joining the other processes of a job, and noticing when one leaves."""
+
+import contextlib
+import json
+import math
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+from xlacore._jaxlib._coordinator import HEARTBEAT_SECONDS, join_address
+from xlacore._jaxlib._loader import core
+from xlacore.ir._errors import BackendError
+
+_TIMEOUT_FLAG = "--xla_cpu_collective_timeout_seconds"
+_RETRY_SECONDS = 0.05
+_START_UP_SECONDS = 30  # what the coordinator may need, after the last rank came, to answer
+
+
+class Cluster:
+    """This process's membership. It lasts until the process ends."""
+
+    def __init__(self, host: str, port: int, count: int, rank: int, timeout: float) -> None:
+        self._count, self._rank = count, rank
+        self.departed: list[int] = []
+        where = join_address(host, port)
+        _limit_collective_waits(timeout)
+        if rank == 0:
+            _start_coordinator(host, port, count, timeout)
+        try:
+            self._socket = _connect(host, port, timeout)
+            self._socket.settimeout(timeout + _START_UP_SECONDS)
+            self._socket.sendall(json.dumps([rank, count]).encode() + b"\n")
+            self._messages = self._socket.makefile("rb")
+            reply = dict(json.loads(self._messages.readline()))
+        except (OSError, ValueError, TypeError) as error:
+            raise BackendError(
+                f"rank 0 did not answer at {where} within {timeout:g} s ({error})"
+            ) from None
+        if "port" not in reply:
+            self._messages.close()
+            self._socket.close()
+            raise BackendError(f"cannot join the job at {where}: {reply.get('error', reply)}")
+        self._socket.settimeout(None)
+        self._client = core.get_distributed_runtime_client(
+            join_address(host, reply["port"]),
+            rank,
+            init_timeout=_START_UP_SECONDS,
+            heartbeat_timeout=HEARTBEAT_SECONDS,
+            shutdown_on_destruction=False,
+            missed_heartbeat_callback=lambda *_: None,  # makes a failed connect raise, not abort
+        )
+        self._client.connect()
+        threading.Thread(target=self._watch, name="xlacore-cluster", daemon=True).start()
+
+    def cpu_client_arguments(self) -> dict[str, Any]:
+        # Listen on the interface that reaches the coordinator, which is loopback if it is there.
+        gloo = core.make_gloo_tcp_collectives(self._client, hostname=self._socket.getsockname()[0])
+        return {
+            "distributed_client": self._client,
+            "node_id": self._rank,
+            "num_nodes": self._count,
+            "collectives": gloo,
+            "get_local_topology_timeout_minutes": 1,
+            "get_global_topology_timeout_minutes": 1,
+        }
+
+    def _watch(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            for line in self._messages:
+                self.departed.append(json.loads(line)["left"])
+
+
+def _limit_collective_waits(seconds: float) -> None:
+    """XLA takes this limit from the environment alone, and only before its first use."""
+    flags = os.environ.get("XLA_FLAGS")
+    if _TIMEOUT_FLAG in (flags or ""):
+        return
+    os.environ["XLA_FLAGS"] = f"{flags or ''} {_TIMEOUT_FLAG}={min(math.ceil(seconds), 2**20) or 1}"
+    try:
+        core.CompileOptions().executable_build_options.debug_options  # noqa: B018
+    finally:
+        if flags is None:
+            del os.environ["XLA_FLAGS"]
+        else:
+            os.environ["XLA_FLAGS"] = flags
+
+
+def _start_coordinator(host: str, port: int, count: int, timeout: float) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise BackendError(f"rank 0 cannot listen at {join_address(host, port)}: {error}") from None
+    with listener:
+        arguments = map(str, (listener.fileno(), count, timeout))
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "xlacore._jaxlib._coordinator", *arguments],
+            pass_fds=[listener.fileno()],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # a Ctrl-C must reach the ranks alone
+        )
+    threading.Thread(target=process.wait, name="xlacore-coordinator", daemon=True).start()
+
+
+def _connect(host: str, port: int, timeout: float) -> socket.socket:
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return socket.create_connection((host, port), max(timeout, _RETRY_SECONDS))
+        except ConnectionError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_RETRY_SECONDS)

@@ -1,0 +1,36 @@
+"""The ``xlacore`` command."""
+
+from typing import Any
+
+import click
+
+from xlacore.cli._backends import backends
+from xlacore.cli._common import printable
+from xlacore.cli._programs import convert, show
+from xlacore.cli._run import run
+from xlacore.ir._errors import XlaError
+
+__all__ = ["main"]
+
+_ERROR = 2
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (XlaError, MemoryError) as error:
+            click.echo(f"error: {printable(str(error) or 'out of memory')}", err=True)
+            ctx.exit(_ERROR)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+
+
+@click.group(cls=_Commands, commands=[backends, convert, run, show])
+@click.version_option(package_name="xlacore")
+def main() -> None:
+    """Run, inspect and convert StableHLO and HLO programs.
+
+    Exits with 0 on success, 1 when a check found a difference, and 2 on an error.
+    """

@@ -1,0 +1,50 @@
+"""What the commands share: naming a program, and writing to the terminal."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from xlacore.computation import Computation, load
+from xlacore.formats._reading import read_program
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_PIPED_WIDTH = 1000  # a file or a pipe should get whole lines
+
+
+def program_argument(command: F) -> F:
+    entry = click.option("--entry", metavar="NAME", help="The function to use, if not main.")
+    return click.argument("program")(entry(command))
+
+
+def load_program(program: str, entry: str | None) -> Computation:
+    if program == "-":
+        return Computation(read_program(sys.stdin.buffer.read(), "<stdin>", entry))
+    return load(program, entry=entry)
+
+
+def printable(text: str) -> str:
+    """Escape what would drive the terminal, or what its encoding cannot hold."""
+    escaped = _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    for line in captured.get().splitlines():
+        click.echo(line.rstrip())

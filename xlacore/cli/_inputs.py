@@ -1,0 +1,92 @@
+"""The inputs of a program, from files, inline JSON or a seed."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import numpy as np
+
+from xlacore.formats._arrays import read_arrays, restore_dtype
+from xlacore.ir._arrays import as_array, as_array_of, integer_range
+from xlacore.ir._dtypes import Array
+from xlacore.ir._errors import ArgumentError, LoadError
+from xlacore.ir._graph import Module
+from xlacore.ir._shape import Shape, nested_shape, shape_of
+from xlacore.ir._trees import unflatten
+from xlacore.ir._types import TOKEN, TensorType, format_types
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ACCEPT_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+
+
+def input_arguments(command: F) -> F:
+    seed = click.option(
+        "--random-inputs",
+        "seed",
+        type=click.IntRange(min=0),
+        metavar="SEED",
+        help="Draw the inputs that are not given: standard normal floats, and integers 0 to 9.",
+    )
+    return click.argument("inputs", nargs=-1, metavar="[INPUT]...")(seed(command))
+
+
+def gather_inputs(
+    module: Module, inputs: Sequence[str], seed: int | None
+) -> tuple[tuple[Any, ...], list[Shape] | None]:
+    """Return the arguments, and their shapes if the program needs them to be specialised."""
+    types = module.main.body.argument_types
+    wanted = [type for type in types if type != TOKEN]
+    given = [value for text in inputs for value in _read(text)]
+    if len(given) > len(wanted) or (len(given) < len(wanted) and seed is None):
+        remedy = "; give the rest, or --random-inputs SEED" if len(given) < len(wanted) else ""
+        raise ArgumentError(
+            f"{module.name} takes {len(wanted)} inputs {format_types(wanted)}, "
+            f"but got {len(given)}{remedy}"
+        )
+    arrays = [
+        _typed(v, t, f"input {i}") for i, (v, t) in enumerate(zip(given, wanted, strict=False))
+    ]
+    generator = np.random.default_rng(seed)
+    remaining = iter(arrays + [_random(generator, type) for type in wanted[len(given) :]])
+    flat = [None if type == TOKEN else next(remaining) for type in types]
+    arguments = unflatten(module.argument_trees, flat)
+    if all(type.is_static for type in types):
+        return arguments, None
+    actual = (TOKEN if array is None else TensorType(array.dtype, array.shape) for array in flat)
+    return arguments, nested_shape(module.argument_trees, map(shape_of, actual)).tuple_shapes()
+
+
+def _read(text: str) -> Sequence[Any]:
+    try:
+        return [json.loads(text)]
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("[", "{")):
+            raise LoadError(f"the input {text[:60]!r} is not valid JSON: {error}") from None
+    if text.startswith("-"):
+        raise click.NoSuchOption(text)
+    return read_arrays(Path(text))
+
+
+def _typed(value: Any, type: TensorType, what: str) -> Array:
+    if isinstance(value, np.ndarray):
+        return as_array(restore_dtype(value, type.dtype), what)
+    return as_array_of(value, type.dtype, what)
+
+
+def _random(generator: np.random.Generator, type: TensorType) -> Array:
+    if not type.is_static:
+        raise ArgumentError(f"{type} has dynamic sizes, so it cannot be drawn; give that input")
+    try:
+        if type.kind == "complex":
+            return (
+                generator.standard_normal((*type.dims, 2)).view(complex)[..., 0].astype(type.dtype)
+            )
+        if type.kind == "float":
+            return generator.standard_normal(type.dims).astype(type.dtype)
+        most = min(9, integer_range(type.dtype)[1])
+        return generator.integers(0, most + 1, type.dims).astype(type.dtype)
+    except (MemoryError, ValueError):
+        raise ArgumentError(f"an input of {type} does not fit in memory") from None

@@ -1,0 +1,55 @@
+"""``xlacore show`` and ``xlacore convert``."""
+
+import collections
+from pathlib import Path
+
+import click
+
+from xlacore.cli._common import load_program, print_table, printable, program_argument
+from xlacore.computation import Computation
+from xlacore.formats._writing import FORMATS, format_for, write_program
+from xlacore.ir._shape import without_layouts
+
+
+@click.command()
+@program_argument
+@click.option("--text", "view", flag_value="text", help="Print it as StableHLO.")
+@click.option("--hlo", "view", flag_value="hlo", help="Print it as HLO.")
+@click.option("--dot", "view", flag_value="dot", help="Print its graph in Graphviz's language.")
+@click.option("--svg", metavar="OUT.svg", help="Draw its graph. Needs Graphviz.")
+def show(program: str, entry: str | None, view: str | None, svg: str | None) -> None:
+    """Print the signature and the op counts of PROGRAM, its text or its graph."""
+    computation = load_program(program, entry)
+    if svg:
+        computation.save(svg, "svg")
+    if view == "text":
+        click.echo(computation.GetStableHloText(), nl=False)
+    elif view:
+        click.echo(printable(write_program(computation.computation, view).decode().rstrip()))
+    elif not svg:
+        _summarize(computation)
+
+
+def _summarize(computation: Computation) -> None:
+    module, signature = computation.computation, computation.GetProgramShape()
+    parameters = ", ".join(map(without_layouts, signature.parameter_shapes()))
+    result = without_layouts(signature.result_shape())
+    click.echo(printable(f"{module.name}: ({parameters}) -> {result}\n"))
+    counts = collections.Counter(op.name for op in module.walk())
+    print_table(("op", "count"), [*counts.most_common(), ("total", counts.total())])
+
+
+@click.command()
+@program_argument
+@click.option("-o", "--output", required=True, metavar="OUT", help="A file, or - for stdout.")
+@click.option(
+    "--format", type=click.Choice(list(FORMATS)), help="By default, OUT's extension says."
+)
+def convert(program: str, entry: str | None, output: str, format: str | None) -> None:
+    """Write PROGRAM in another format, with every constant whole."""
+    format = format or ("stablehlo" if output == "-" else format_for(Path(output)))
+    computation = load_program(program, entry)
+    if output == "-":
+        click.echo(write_program(computation.computation, format), nl=False)
+    else:
+        computation.save(output, format)

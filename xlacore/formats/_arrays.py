@@ -1,0 +1,59 @@
+"""Arrays in ``.npy`` and ``.npz`` files. Nothing is pickled or unpickled."""
+
+import io
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from xlacore.formats._files import read_file, replacing
+from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
+from xlacore.ir._errors import ArgumentError, LoadError
+
+
+def read_arrays(path: Path) -> list[Array]:
+    """Return the array of an ``.npy`` file, or those of an ``.npz`` file in their stored order."""
+    data = read_file(path)
+    if not data.startswith((b"\x93NUMPY", b"PK")):
+        raise LoadError(f"{path} is not an .npy or .npz file")
+    try:
+        if not data.startswith(b"PK"):
+            return [_read_npy(data)]
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return [_read_npy(archive.read(member)) for member in archive.infolist()]
+    except Exception as error:  # NumPy lets through whatever zipfile, zlib or tokenize raise
+        problem = "it holds Python objects" if "allow_pickle" in str(error) else error
+        raise LoadError(f"cannot read {path}: {problem}") from None
+
+
+def _read_npy(data: bytes) -> Array:
+    # ml_dtypes describes float8_e5m2 in a way that NumPy writes but cannot read.
+    header = data[:128].replace(b"'descr': '<f1'", b"'descr': '|V1'")
+    return np.lib.format.read_array(io.BytesIO(header + data[128:]), allow_pickle=False)
+
+
+def restore_dtype(array: Array, dtype: DType) -> Array:
+    """The files keep bf16, f8 and the like as raw bytes, so the reader must know the dtype."""
+    is_raw = array.dtype.type is np.void and array.dtype.names is None
+    return array.view(dtype) if is_raw and _stored_as(dtype) == array.dtype else array
+
+
+def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
+    """Write ``arr_0``, ``arr_1``, ... to an ``.npz`` file, or one array to an ``.npy`` file."""
+    check_array_file(path, len(arrays))
+    stored = [array.view(_stored_as(array.dtype)) for array in arrays]
+    with replacing(path) as stream:
+        if path.suffix.lower() == ".npy":
+            np.save(stream, stored[0])
+        else:
+            np.savez(stream, *stored)
+
+
+def check_array_file(path: Path, count: int) -> None:
+    if path.suffix.lower() == ".npy" and count != 1:
+        raise ArgumentError(f"an .npy file holds one array, and there are {count}; write .npz")
+
+
+def _stored_as(dtype: DType) -> DType:
+    return dtype if is_numpy_dtype(dtype) else np.dtype(f"V{dtype.itemsize}")
