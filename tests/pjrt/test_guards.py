@@ -15,6 +15,11 @@ def refused(cause):
     return pytest.raises(xc.XlaError, match=cause)
 """
 
+# Makes XLA abort after 2 s of waiting in a collective, where it would take a minute.
+IMPATIENT = " ".join(
+    f"--xla_cpu_collective_call_{stage}_timeout_seconds=1" for stage in ("warn_stuck", "terminate")
+)
+
 SHARDY = """
 sdy.mesh @mesh = <["x"=2]>
 func.func @main(%a: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<8xf32> {
@@ -85,11 +90,11 @@ assert_same(both.ExecuteOnLocalDevices([[first], [second]])[0].to_py(), 2 * x)
 import time
 fed = build(lambda b: b.CrossReplicaSum(b.GetTupleElement(b.Infeed(xc.Shape("f32[8]")), 0)))
 with refused("set it in XLA_FLAGS"):
-    compile_with(fed, backend, xla_options={"xla_cpu_collective_call_terminate_timeout_seconds": 1})
+    compile_with(fed, backend, xla_options={"xla_cpu_collective_timeout_seconds": 1})
 results = compile_with(fed, backend, num_replicas=2).ExecuteOnLocalDevices([[], []])
 for device in devices:
     device.TransferToInfeed(x)
-    time.sleep(1.5)
+    time.sleep(3 * (device.id == 0))
 assert_same(results[0].to_py(), 2 * x)
 """,
     "exit while an infeed waits": """
@@ -118,4 +123,5 @@ with refused("too large"):
 
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_the_process_survives(mistake):
-    assert run_python(f"{SETUP}{MISTAKES[mistake]}\nprint('alive')", timeout=50) == "alive\n"
+    code = f"{SETUP}{MISTAKES[mistake]}\nprint('alive')"
+    assert run_python(code, timeout=50, XLA_FLAGS=IMPATIENT) == "alive\n"

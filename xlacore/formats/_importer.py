@@ -13,6 +13,7 @@ from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._emitter import Emitter
 from xlacore.ir._errors import LoadError, UnsupportedError
 from xlacore.ir._graph import (
+    CPU_FLAGS,
     NO_ATTRIBUTES,
     Attributes,
     Function,
@@ -36,6 +37,7 @@ _STALE_MODULE_ATTRIBUTES = (
     "mhlo.use_auto_spmd_partitioning",
     "mhlo.xla_entry_computation_",
     "sym_",
+    CPU_FLAGS,
 )
 
 

@@ -18,6 +18,8 @@ Attributes: TypeAlias = Mapping[str, Any]
 
 NO_ATTRIBUTES: Attributes = MappingProxyType({})
 LAYOUT = "mhlo.layout_mode"
+CPU_FLAGS = "xlacore.cpu_flags"
+"""A module attribute by which a pass sets flags of XLA's CPU compiler. Files cannot set it."""
 MAX_NESTING = 100
 
 

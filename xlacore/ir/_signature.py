@@ -1,11 +1,11 @@
-"""Changing what a module says about its parameters and results."""
+"""Changing the attributes of a module, and those of its parameters and results."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from xlacore.ir._graph import LAYOUT, Attributes, Module
+from xlacore.ir._graph import CPU_FLAGS, LAYOUT, Attributes, Module
 from xlacore.ir._shape import Shape, format_layout, leaf_shapes, row_major
 
 
@@ -13,6 +13,13 @@ def with_attribute(attributes: Attributes, name: str, value: Any) -> Attributes:
     """Return `attributes` with `name` set to `value`, or without it if `value` is None."""
     changed = {**attributes, name: value}
     return MappingProxyType({key: item for key, item in changed.items() if item is not None})
+
+
+def with_cpu_flag(module: Module, name: str, value: int | str) -> Module:
+    flags = with_attribute(module.attributes.get(CPU_FLAGS, {}), name, value)
+    return dataclasses.replace(
+        module, attributes=with_attribute(module.attributes, CPU_FLAGS, flags)
+    )
 
 
 def annotate(

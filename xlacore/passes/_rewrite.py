@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from xlacore.ir._dtypes import Array
 from xlacore.ir._emitter import Emitter
 from xlacore.ir._errors import CompileError
@@ -28,8 +30,11 @@ class Rewriter(Emitter):
         return self._producers.get(value)
 
     def constant_value(self, value: Value) -> Array | None:
-        """Return the data of `value` if it is a constant."""
+        """Return the data of `value` if it is a constant, or a scalar one that was broadcast."""
         op = self.producer(value)
+        if op and op.name == "stablehlo.broadcast_in_dim" and op.operands[0].type.size == 1:
+            scalar = self.constant_value(op.operands[0])
+            return None if scalar is None else np.broadcast_to(scalar.reshape(()), value.type.dims)
         return op.attributes["value"] if op and op.name == "stablehlo.constant" else None
 
     def again(self, op: Operation, *operands: Value, **changes: Any) -> tuple[Value, ...]:

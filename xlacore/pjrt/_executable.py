@@ -46,7 +46,7 @@ class PjrtExecutable(Executable):
             to_stablehlo(module, locations=True),
             grid,
             partition=partition,
-            flags=_flags(options),
+            flags={**module.attributes.get("xlacore.cpu_flags", {}), **_flags(options)},
             callbacks=self._feeds.callbacks if self._feeds else (),
         )
         self._joiners = [client.joiner(leaf_type(s), ids) for s in self._signature.argument_shards]
@@ -103,7 +103,7 @@ def _flags(options: CompileOptions) -> dict[str, Any]:
             raise ArgumentError(
                 f"the XLA option {name!r} cannot be {value!r}; give a number or text"
             )
-        if name.startswith("xla_cpu_collective_"):  # XLA would accept it and do nothing
+        if name == "xla_cpu_collective_timeout_seconds":  # XLA would accept it and do nothing
             raise UnsupportedError(f"{name} holds for the whole process; set it in XLA_FLAGS")
     if options.xla_dump_to is not None:
         folder = Path(options.xla_dump_to).absolute()

@@ -17,6 +17,8 @@ ELEMENTS = {element.dtype: element for element in ir.ELEMENT_TYPES}
 def working_dtype(dtype: DType) -> DType:
     """Return the dtype to compute in, since NumPy is slow or unable in the narrow ones."""
     element = ELEMENTS[dtype]
+    if element.name == "f8e8m0fnu":  # its least value is subnormal in f32
+        return np.dtype(np.float64)
     if element.kind == "float" and element.bits < 32:
         return np.dtype(np.float32)
     if element.kind in ("signed", "unsigned") and element.bits < 8:
@@ -59,6 +61,8 @@ def total_order_key(floats: Array) -> Array:
     """Return integers that ascend as -NaN, -inf, ..., -0, +0, ..., inf, NaN do."""
     if floats.dtype.name == "float8_e8m0fnu":  # it has no sign
         return bits_of(floats)
+    if floats.dtype.name.endswith("fnuz"):  # NaN has the pattern of -0
+        return total_order_key(np.where(np.isnan(floats), -np.inf, widened(floats)))
     spare = floats.itemsize * 8 - ELEMENTS[floats.dtype].bits
     signed = np.asarray(bits_of(floats) << spare if spare else floats).view(f"i{floats.itemsize}")
     return np.asarray(signed ^ (signed >> floats.itemsize * 8 - 1 & np.iinfo(signed.dtype).max))

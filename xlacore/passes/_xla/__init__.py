@@ -1,12 +1,54 @@
 """One small pass for each known fault of XLA. Each leaves other programs untouched."""
 
+from xlacore._jaxlib._loader import jaxlib_version
 from xlacore.passes._rewrite import Pass
-from xlacore.passes._xla import collectives
+from xlacore.passes._xla import (
+    bitcasts,
+    collectives,
+    complex_numbers,
+    indices,
+    integers,
+    narrow_types,
+    padding,
+    regions,
+    simplification,
+    versions,
+    windows,
+)
+
+_BEFORE_0_12 = (
+    simplification.count_zeros_unsigned,
+    simplification.never_divide_by_zero,
+    versions.keep_high_ranks_from_ynnpack,
+)
 
 
 def xla_fixes() -> tuple[Pass, ...]:
     """Return the passes that the installed jaxlib needs, in the order to run them."""
+    is_old = jaxlib_version() < (0, 12)
     return (
+        *([versions.refuse_newer_ops] if is_old else []),
+        versions.count_sort_axis_from_the_front,
         collectives.gather_for_missing_collectives,
         collectives.widen_packed_collectives,
+        collectives.wait_for_late_devices,
+        narrow_types.promote_before_folding,
+        regions.loop_over_regions_with_control_flow,
+        padding.crop_by_slicing,
+        windows.pad_windows_beforehand,
+        indices.scatter_partial_windows,
+        indices.widen_narrow_indices,
+        bitcasts.bitcast_by_parts,
+        complex_numbers.order_complex_numbers,
+        complex_numbers.complex_cube_root,
+        integers.integer_power_by_squaring,
+        integers.count_packed_bits,
+        integers.multiply_high_in_64_bits,
+        simplification.clamp_in_two_steps,
+        simplification.add_booleans_with_or,
+        simplification.compare_total_order_strictly,
+        narrow_types.compute_small_floats_in_f32,
+        narrow_types.draw_in_ordinary_types,
+        narrow_types.unpack_sub_byte_types,
+        *(_BEFORE_0_12 if is_old else ()),
     )

@@ -26,9 +26,11 @@ def _reduce_precision(operand: Array, *, exponent_bits: int, mantissa_bits: int)
     own, values = ml_dtypes.finfo(operand.dtype), widened(operand)
     result = values
     if mantissa_bits < own.nmant:
-        pattern, dropped = bits_of(operand), own.nmant - mantissa_bits
+        # In a type with no infinity, rounding the largest value up would carry into the sign.
+        source = values if operand.itemsize == 1 else operand
+        pattern, dropped = bits_of(source), ml_dtypes.finfo(source.dtype).nmant - mantissa_bits
         halfway = (1 << dropped - 1) - 1 + (pattern >> dropped & 1)
-        result = widened(np.asarray((pattern + halfway) >> dropped << dropped).view(operand.dtype))
+        result = widened(np.asarray((pattern + halfway) >> dropped << dropped).view(source.dtype))
     if exponent_bits < own.nexp:
         bias, size = 2 ** (exponent_bits - 1) - 1, np.abs(result)
         result = np.where(size >= 2.0 ** (bias + 1), np.copysign(np.inf, result), result)
@@ -38,4 +40,4 @@ def _reduce_precision(operand: Array, *, exponent_bits: int, mantissa_bits: int)
 
 @kernel("chlo.next_after")
 def _next_after(start: Array, toward: Array) -> Any:
-    return np.nextafter(start, toward)
+    return np.where(start == toward, toward, np.nextafter(start, toward))

@@ -1,0 +1,90 @@
+"""Collectives on four replicas."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlacore.conformance._case import REPLICAS, Case, Trial
+from xlacore.conformance._draft import Draft, Program, dtypes
+from xlacore.conformance._tolerance import Tolerance
+from xlacore.conformance._values import small_integers
+from xlacore.ir._dtypes import BY_DTYPE, Array, DType
+from xlacore.ir._emitter import binary_region
+from xlacore.ir._types import TensorType
+
+_GROUPS = {"everyone": [[0, 1, 2, 3]], "pairs": [[3, 0], [1, 2]]}
+
+# label: (its attributes, from the dtype and the groups; what member i gets from its group's arrays)
+_COLLECTIVES: dict[str, tuple[Callable[..., dict[str, Any]], Callable[[Array, int], Any]]] = {
+    "all_reduce": (
+        lambda dtype, groups: {"regions": [binary_region("add", dtype)]},
+        lambda arrays, i: arrays.sum(0),
+    ),
+    "all_gather": (
+        lambda dtype, groups: {"all_gather_dim": 1},
+        lambda arrays, i: np.hstack(list(arrays)),
+    ),
+    "reduce_scatter": (
+        lambda dtype, groups: {"regions": [binary_region("add", dtype)], "scatter_dimension": 0},
+        lambda arrays, i: np.vsplit(arrays.sum(0), len(arrays))[i],
+    ),
+    "all_to_all": (
+        lambda dtype, groups: {
+            "split_dimension": 0,
+            "concat_dimension": 1,
+            "split_count": len(groups[0]),
+        },
+        lambda arrays, i: np.hstack([np.vsplit(array, len(arrays))[i] for array in arrays]),
+    ),
+    "collective_broadcast": (lambda dtype, groups: {}, lambda arrays, i: arrays[0]),
+    "collective_permute": (
+        lambda dtype, groups: {
+            "source_target_pairs": [(g[i - 1], t) for g in groups for i, t in enumerate(g)]
+        },
+        lambda arrays, i: arrays[i - 1],
+    ),
+}
+
+
+def cases() -> Iterator[Case]:
+    for label, dtype, variant in itertools.product(
+        _COLLECTIVES, dtypes("pred s4 s32 bf16 f32 f64 c64"), _GROUPS
+    ):
+        make = functools.partial(_trial, label, dtype, _GROUPS[variant])
+        yield Case(f"stablehlo.{label}", BY_DTYPE[dtype].name, variant, make, needs_devices=True)
+    for label, ids in (("replica_id", range(REPLICAS)), ("partition_id", [0] * REPLICAS)):
+        yield Case(
+            f"stablehlo.{label}",
+            "u32",
+            "replicas",
+            functools.partial(_ids, label, ids),
+            needs_devices=True,
+        )
+
+
+def _trial(label: str, dtype: DType, groups: Sequence[list[int]]) -> Trial:
+    draft, (attributes, receive) = Draft(label), _COLLECTIVES[label]
+    arrays = small_integers(draft.rng, TensorType(dtype, (REPLICAS, 4, 3)), 1)
+    facts = attributes(dtype, groups)
+    if label != "collective_permute":
+        facts["replica_groups"] = groups
+    program = draft.program([draft(label, draft.given(arrays[0]), **facts)])
+    wide = arrays.astype(complex if dtype.kind == "c" else int)
+    received = {
+        member: receive(wide[group], i) for group in groups for i, member in enumerate(group)
+    }
+    expected = np.array([received[replica] for replica in range(REPLICAS)]).astype(dtype)
+    return Trial(
+        Program(program.module, [arrays]),
+        [expected],
+        Tolerance(signed_zeros=False),
+        is_replicated=True,
+    )
+
+
+def _ids(label: str, ids: Sequence[int]) -> Trial:
+    draft = Draft(0)
+    return Trial(draft.program([draft(label)]), [np.array(ids, np.uint32)], is_replicated=True)

@@ -1,0 +1,161 @@
+"""Every elementwise op over its dtypes, on ordinary values and on every mix of hard ones."""
+
+import functools
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlacore.conformance._case import Case, Trial
+from xlacore.conformance._draft import Draft, dtypes
+from xlacore.conformance._reference import elementwise
+from xlacore.conformance._tolerance import ELEMENTARY, SPECIAL, tolerance_for
+from xlacore.conformance._values import array_of, hard_values, is_subnormal, subnormal_values
+from xlacore.ir._arrays import integer_range
+from xlacore.ir._dtypes import BY_DTYPE, ELEMENT_TYPES, Array, DType, ElementType
+from xlacore.ir._ops.checks import ANY_KIND, FLOAT
+from xlacore.ir._ops.elementwise import SIMPLE_OPS
+
+_ROWS = SIMPLE_OPS | {
+    "stablehlo.clamp": (3, ANY_KIND),
+    "stablehlo.compare": (2, ANY_KIND),
+    "stablehlo.complex": (2, FLOAT),
+    "stablehlo.reduce_precision": (1, FLOAT),
+    "stablehlo.select": (3, ANY_KIND),
+}
+_IN_EVERY_SMALL_FLOAT = ("add", "compare", "multiply", "select")
+_COMMON_SMALL_FLOATS = ("f8e4m3fn", "f8e5m2")
+_WITH_SUBNORMALS = ("abs", "add", "ceil", "compare", "floor", "log", "multiply", "negate", "sqrt")
+_CONVERTED = dtypes("pred s4 s8 s32 s64 u4 u8 u32 u64 f8e4m3fn bf16 f16 f32 f64 c64 c128")
+
+# Where the operands of the ordinary cases lie, if not in (-4, 4).
+_DOMAINS: dict[str, Sequence[tuple[float, float]]] = {
+    **dict.fromkeys(("acos", "asin", "atanh", "erf_inv"), [(-0.99, 0.99)]),
+    **dict.fromkeys(("digamma", "lgamma", "log", "log2", "rsqrt", "sqrt"), [(0.1, 20)]),
+    "acosh": [(1, 20)],
+    "log_plus_one": [(-0.9, 4)],
+    "polygamma": [(0, 4), (0.5, 10)],
+    "power": [(0.1, 4), (-3, 3)],
+    "zeta": [(1.5, 6), (0.5, 10)],
+}
+
+
+def cases() -> Iterator[Case]:
+    for (name, (arity, kinds)), element in itertools.product(_ROWS.items(), ELEMENT_TYPES):
+        if element.kind in kinds and _is_covered(name.partition(".")[2], element):
+            for variant in _variants(name, element):
+                make = functools.partial(_trial, name, [element.dtype] * arity, variant)
+                yield Case(name, element.name, variant, make, is_open=variant == "open")
+    for source, target in itertools.product(_CONVERTED, repeat=2):
+        for variant in ("limits", "open")[: 1 + _can_lose(source, target)]:
+            make = functools.partial(_trial, "stablehlo.convert", [source], variant, dtype=target)
+            label = f"{variant}_to_{BY_DTYPE[target].name}"
+            yield Case("stablehlo.convert", BY_DTYPE[source].name, label, make, variant == "open")
+
+
+def _is_covered(label: str, element: ElementType) -> bool:
+    if label == "complex":
+        return element.bits >= 32
+    if element.kind == "float" and element.bits <= 8:
+        return label in _IN_EVERY_SMALL_FLOAT or element.name in _COMMON_SMALL_FLOATS
+    return label != "remainder" or element.kind != "complex"  # which the spec does not define
+
+
+def _variants(name: str, element: ElementType) -> Iterator[str]:
+    label = name.partition(".")[2]
+    yield "ordinary"
+    if element.kind == "complex":  # where the spec is silent on infinities and on cuts
+        yield from ["limits"] * (label in ("compare", "maximum", "minimum", "multiply", "sign"))
+    elif name not in ("chlo.polygamma", "chlo.zeta"):
+        yield "limits"
+    if element.kind in ("signed", "unsigned") and label in ("divide", "remainder"):
+        yield "open"
+    if element.kind == "float" and element.bits > 8 and label in _WITH_SUBNORMALS:
+        yield "subnormal"
+    if element.name == "f32":
+        yield "empty"
+
+
+@functools.cache
+def _can_lose(source: DType, target: DType) -> bool:
+    draft = Draft(0)
+    draft("convert", draft.given(hard_values(source)), dtype=target)
+    return bool(elementwise(draft.operations[0], [hard_values(source)])[1].any())
+
+
+def _trial(name: str, types: Sequence[DType], variant: str, **facts: Any) -> Trial:
+    label = name.partition(".")[2]
+    operands = _operands(label, types, variant, random.Random(f"{name} {types[0]}"))
+    if label == "select":
+        operands[0] = np.arange(operands[0].size).reshape(operands[0].shape) % 3 == 0
+    draft = Draft(0)
+    _apply(draft, name, operands, facts)
+    outcomes = [elementwise(op, operands) for op in draft.operations]
+    keep = np.logical_or.reduce([is_open for _, is_open in outcomes]) == (variant == "open")
+    if variant != "subnormal" and types[0].itemsize > 1:
+        keep &= ~np.logical_or.reduce([is_subnormal(result) for result, _ in outcomes])
+    if name in ELEMENTARY | SPECIAL and variant == "limits":
+        keep &= _is_well_conditioned(operands, outcomes[0][0])
+    if variant != "empty":
+        operands, draft = [operand[keep] for operand in operands], Draft(0)
+        _apply(draft, name, operands, facts)
+    expected = [result if variant == "empty" else result[keep] for result, _ in outcomes]
+    results = [op.results[0] for op in draft.operations]
+    return Trial(draft.program(results), expected, tolerance_for(draft.operations[0]))
+
+
+def _is_well_conditioned(operands: Sequence[Array], result: Array) -> Array:
+    """Leave out a finite, nonzero result of the largest float: the spec sets no accuracy there."""
+    if BY_DTYPE[result.dtype].kind != "float":
+        return np.ones(result.shape, bool)
+    sizes = [np.abs(array.astype(np.float64)) for array in (result, *operands)]
+    is_huge = np.logical_or.reduce([(size > 100) & (size < math.inf) for size in sizes[1:]])
+    return np.asarray(~(is_huge & (sizes[0] > 0) & (sizes[0] < math.inf) & (sizes[0] != 1)))
+
+
+def _apply(draft: Draft, name: str, operands: Sequence[Array], facts: dict[str, Any]) -> None:
+    values = [draft.given(operand) for operand in operands]
+    if name == "stablehlo.compare":
+        orders = [None, "TOTALORDER"] if values[0].type.kind == "float" else [None]
+        for direction, order in itertools.product(("EQ", "NE", "GE", "GT", "LE", "LT"), orders):
+            draft(name, *values, comparison_direction=direction, compare_type=order)
+    elif name == "stablehlo.reduce_precision":
+        for exponent_bits, mantissa_bits in ((3, 1), (2, 2)):
+            draft(name, *values, exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
+    else:
+        draft(name, *values, **facts)
+
+
+def _operands(label: str, types: Sequence[DType], variant: str, rng: random.Random) -> list[Array]:
+    dtype = types[0]
+    if variant == "empty":
+        return [np.zeros((2, 0), dtype) for _ in types]
+    if variant == "ordinary":
+        domains = _DOMAINS.get(label, [(-4, 4)] * len(types))
+        operands = [_ordinary(rng, dtype, *domain) for domain in domains]
+        if label == "polygamma":
+            operands[0] = np.floor(operands[0].astype(np.float64)).astype(dtype)
+        return operands
+    pool = hard_values(dtype)
+    if variant == "subnormal":
+        pool = np.concatenate([subnormal_values(dtype), array_of([0, 2], dtype)])
+    if len(types) == 3:
+        pool = pool[:: 1 + len(pool) // 10]
+    return [pool[index.ravel()] for index in np.indices((len(pool),) * len(types))]
+
+
+def _ordinary(rng: random.Random, dtype: DType, low: float, high: float) -> Array:
+    kind, count = BY_DTYPE[dtype].kind, 67  # enough for vector code and its remainder
+    if kind == "complex":
+        return array_of(
+            [complex(rng.uniform(-3, 3), rng.uniform(-3, 3)) for _ in range(count)], dtype
+        )
+    if kind == "float":
+        return array_of([rng.uniform(low, high) for _ in range(count)], dtype)
+    least, most = integer_range(dtype)
+    return array_of(
+        [rng.randint(least, most) >> rng.randrange(most.bit_length()) for _ in range(count)], dtype
+    )

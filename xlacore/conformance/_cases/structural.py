@@ -1,0 +1,111 @@
+"""Ops with attributes, drawn at random from a fixed seed, each plainly and under its stresses."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+from xlacore.conformance._case import Case, Trial
+from xlacore.conformance._draft import Draft, dtypes
+from xlacore.conformance._reference import evaluate
+from xlacore.conformance._samplers import SAMPLERS, Unsuitable
+from xlacore.conformance._tolerance import ACCUMULATING, EXACT, Tolerance
+from xlacore.conformance._values import array_of, mixed_values
+from xlacore.ir._dtypes import BY_DTYPE, ELEMENT_TYPES, DType
+from xlacore.ir._graph import Value
+from xlacore.ir._types import Ints, TensorType
+
+_COMPUTED = dtypes("pred s8 s32 s64 u8 u32 bf16 f16 f32 f64 c64 c128")
+_MOVED = [*_COMPUTED, *dtypes("s4 u2 u64 f8e4m3fn")]
+_STRESSED = dtypes("s32 f32")
+_INDEXING = ("dynamic_slice", "dynamic_update_slice", "gather", "scatter")
+_STRESSES = {
+    "empty": (),
+    "size_one": (),
+    "high_rank": ("dot_general", "reduce", "transpose"),
+    "long_axis": ("dot_general", "reduce", "reduce_window", "sort", "top_k"),
+    "narrow_index": _INDEXING,
+    "negative_padding": ("convolution", "pad", "reduce_window", "select_and_scatter"),
+    "not_finite": ("reduce", "reduce_window", "scatter"),
+    "out_of_range": _INDEXING,
+    "ties": ("sort", "top_k"),
+}
+_DRAWS = 3  # ops in one case, since a compilation costs far more than an op
+
+
+def cases() -> Iterator[Case]:
+    for name in SAMPLERS:
+        label = name.partition(".")[2]
+        stresses = [stress for stress, labels in _STRESSES.items() if not labels or label in labels]
+        plain = ((dtype, "ordinary") for dtype in (_COMPUTED if name in ACCUMULATING else _MOVED))
+        for dtype, stress in (*plain, *itertools.product(_STRESSED, stresses)):
+            if _is_possible(label, BY_DTYPE[dtype].kind, stress):
+                yield Case(
+                    name,
+                    BY_DTYPE[dtype].name,
+                    stress,
+                    functools.partial(_trial, name, dtype, stress),
+                )
+    for element in ELEMENT_TYPES:
+        yield Case(
+            "stablehlo.constant",
+            element.name,
+            "limits",
+            functools.partial(_constant, element.dtype),
+        )
+
+
+def _is_possible(label: str, kind: str, stress: str) -> bool:
+    if stress == "empty":
+        return label not in ("gather", "scatter")
+    if stress == "not_finite":
+        return kind == "float"
+    return (label, kind) not in (
+        ("iota", "bool"),
+        ("select_and_scatter", "complex"),
+        ("top_k", "complex"),
+    )
+
+
+def _constant(dtype: DType) -> Trial:
+    draft = Draft(str(dtype))
+    # Programs write short constants as numbers, and long ones as bytes.
+    arrays = [mixed_values(draft.rng, TensorType(dtype, dims)) for dims in ((), (3, 7), (1000,))]
+    return Trial(draft.program([draft.constant(array) for array in arrays]), arrays)
+
+
+def _dims(draft: Draft, label: str) -> Ints:
+    rank = draft.rng.randint(3, 4) if label == "convolution" else draft.rng.randint(1, 3)
+    dims = [size + 1 for size in draft.sizes(rank, 3)]
+    if draft.stress in ("empty", "size_one"):
+        dims[draft.rng.randrange(rank)] = int(draft.stress == "size_one")
+    return {
+        "high_rank": (3, 1, 2, 2, 2, 2, 3),
+        "long_axis": (2, 75),
+        "narrow_index": (300, 2),
+        "ties": (70, 2) if label == "sort" else (2, 70),
+    }.get(draft.stress, tuple(dims))
+
+
+def _operand(draft: Draft, name: str, dtype: DType) -> Value:
+    type = TensorType(dtype, _dims(draft, name.partition(".")[2]))
+    if draft.stress == "not_finite":
+        pool = [1, -2, 3, 0, 2, -1, float("inf"), float("nan")]
+        return draft.given(array_of(draft.rng.choices(pool, k=type.size), dtype).reshape(type.dims))
+    if draft.stress == "narrow_index":
+        return draft.given(array_of(range(type.size), dtype).reshape(type.dims))
+    is_arithmetic = name in ACCUMULATING or name in ("chlo.top_k", "stablehlo.bitcast_convert")
+    return draft.numbers(type) if is_arithmetic or draft.stress == "ties" else draft.anything(type)
+
+
+def _trial(name: str, dtype: DType, stress: str) -> Trial:
+    draft, results, drawn = Draft(f"{name} {dtype} {stress}", stress), [], 0
+    while drawn < _DRAWS:
+        try:
+            made = SAMPLERS[name](draft, _operand(draft, name, dtype))
+        except Unsuitable:
+            continue
+        results += [made] if isinstance(made, Value) else made
+        drawn += 1
+    module, inputs = program = draft.program(results)
+    tolerance = Tolerance(signed_zeros=False) if name in ACCUMULATING else EXACT
+    return Trial(program, evaluate(module.main.body, inputs), tolerance)

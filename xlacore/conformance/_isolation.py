@@ -1,0 +1,118 @@
+"""Calling functions in a child process that is replaced whenever it dies."""
+
+import contextlib
+import io
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import Any, ParamSpec, Self, TypeVar
+
+from xlacore.ir._errors import ExecutionError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 60.0
+_LOG_BYTES_SHOWN = 1500
+
+
+class Crashed(ExecutionError):
+    pass
+
+
+class TimedOut(ExecutionError):
+    pass
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        return (_read_only, (dict(obj),)) if isinstance(obj, MappingProxyType) else NotImplemented
+
+
+def _read_only(mapping: dict[str, Any]) -> Any:
+    return MappingProxyType(mapping)
+
+
+def dumps(message: Any) -> bytes:
+    """Pickle a message for the pipe between a process and its own child. No file is involved."""
+    stream = io.BytesIO()
+    _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(message)
+    return stream.getvalue()
+
+
+class Child:
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self._timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, function: Callable[P, T], *arguments: P.args, **_: P.kwargs) -> T:
+        """Return what a module-level function returns, or raise what it raises."""
+        process = self._process or self._start()
+        assert process.stdin is not None and process.stdout is not None
+        self._log.truncate(0)
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            process.kill()
+
+        watchdog = threading.Timer(self._timeout, expire)
+        watchdog.start()
+        try:
+            process.stdin.write(dumps((function, arguments)))
+            process.stdin.flush()
+            succeeded, value = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            failure = self._describe_death(process.wait())
+            self.close()
+            if expired.is_set():
+                raise TimedOut(f"no answer within {self._timeout:g} s") from None
+            raise Crashed(failure) from None
+        finally:
+            watchdog.cancel()
+        if not succeeded:
+            raise value
+        return value  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process = None
+        with contextlib.suppress(OSError):  # a request may be stuck in the pipe
+            self._cleanup.close()
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        self._log = self._cleanup.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        self._process = process = subprocess.Popen(
+            [sys.executable, "-m", "xlacore.conformance._worker"],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+        )
+        self._cleanup.callback(process.wait)
+        self._cleanup.enter_context(process)
+        return process
+
+    def _describe_death(self, status: int) -> str:
+        cause = (
+            (signal.strsignal(-status) or f"signal {-status}")
+            if status < 0
+            else f"exit code {status}"
+        )
+        self._log.seek(0)
+        log = self._log.read(_LOG_BYTES_SHOWN).decode(errors="replace")
+        return f"the process died ({cause})\n{log}".strip()

@@ -1,0 +1,57 @@
+"""Telling a fault in one op from rounding, and from what the spec leaves open."""
+
+import enum
+from collections.abc import Sequence
+
+import numpy as np
+
+from xlacore.conformance._tolerance import ACCUMULATING
+from xlacore.conformance._values import is_subnormal, python_values
+from xlacore.ir._arrays import integer_range
+from xlacore.ir._dtypes import BY_DTYPE, Array
+from xlacore.ir._graph import Operation
+
+_UNSPECIFIED = ("stablehlo.rng", "stablehlo.rng_bit_generator")
+
+
+class Verdict(enum.StrEnum):
+    SAME = "same"
+    ROUNDING = "rounding"
+    OPEN = "implementation-defined"
+    """The spec allows both results."""
+    SUBNORMAL = "flushed subnormals"
+    FAULT = "fault"
+    ERROR = "error"
+    """One backend raised."""
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+
+def excuse(op: Operation, operands: Sequence[Array], expected: Sequence[Array]) -> Verdict | None:
+    """Return why backends may differ on this op with these operands, if there is a reason."""
+    if _is_open(op, operands):
+        return Verdict.OPEN
+    if any(is_subnormal(array).any() for array in (*operands, *expected) if array.itemsize > 1):
+        return Verdict.SUBNORMAL
+    return None
+
+
+def _is_open(op: Operation, operands: Sequence[Array]) -> bool:
+    kinds = [BY_DTYPE[array.dtype].kind for array in operands]
+    label = op.name.partition(".")[2]
+    if op.name in _UNSPECIFIED:
+        return True
+    if label in ("divide", "remainder") and kinds[0] in ("signed", "unsigned"):
+        return bool((operands[1] == 0).any())
+    if label == "convert" and kinds[0] in ("float", "complex"):
+        result = op.results[0].type
+        if result.kind in ("signed", "unsigned"):
+            low, high = integer_range(result.dtype)
+            return not all(low - 1 < x.real < high + 1 for x in python_values(operands[0]))
+    if label == "sort" and not op.attributes["is_stable"]:
+        return len(operands) > 1 and len(np.unique(operands[0])) < operands[0].size
+    is_arithmetic = op.name in ACCUMULATING or not op.attributes
+    not_finite = (
+        not np.isfinite(a).all() for a, k in zip(operands, kinds, strict=True) if k == "complex"
+    )
+    return is_arithmetic and any(not_finite)

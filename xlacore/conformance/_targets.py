@@ -1,0 +1,72 @@
+"""Naming a backend in a way that a child process can follow."""
+
+import dataclasses
+import functools
+import importlib
+import re
+from collections.abc import Sequence
+
+from xlacore.conformance._case import REPLICAS
+from xlacore.conformance._draft import Program
+from xlacore.ir._dtypes import Array
+from xlacore.ir._errors import BackendError, describe
+from xlacore.ir._trees import leaves
+from xlacore.pjrt import PjrtBackend
+from xlacore.runtime._backend import Backend
+from xlacore.runtime._registry import get_local_backend
+
+_FACTORY = re.compile(r"([\w.]+):(\w+)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    name: str
+    """The name of a backend, ``module:factory``, or the path of a PJRT library."""
+    is_library: bool = False
+    raw: bool = False
+    """Whether to turn the backend's passes off."""
+
+    def __str__(self) -> str:
+        return self.name + " (raw)" * self.raw
+
+    def command_line(self) -> list[str]:
+        return [*["--pjrt-library"] * self.is_library, self.name, *["--raw"] * self.raw]
+
+
+@functools.cache
+def start(target: Target, several_devices: bool = False) -> Backend:
+    """Start a backend. For `several_devices`, ask for them if it takes that option."""
+    backend = _create(target)
+    if several_devices and backend.local_device_count() < REPLICAS and not target.is_library:
+        try:
+            backend = _create(target, device_count=REPLICAS)
+        except BackendError:
+            return start(target)
+    if target.raw:
+        backend.passes = ()
+    return backend
+
+
+def _create(target: Target, **options: int) -> Backend:
+    if target.is_library:
+        return PjrtBackend.for_library(target.name)
+    factory = _FACTORY.fullmatch(target.name)
+    if not factory:
+        return get_local_backend(target.name, **options)
+    try:
+        backend = getattr(importlib.import_module(factory[1]), factory[2])(**options)
+    except Exception as error:
+        raise BackendError(
+            f"the backend {target.name!r} cannot start: {describe(error)}"
+        ) from error
+    if not isinstance(backend, Backend):
+        raise BackendError(f"{target.name} returned {backend!r}, which is not a Backend")
+    return backend
+
+
+def check_starts(target: Target) -> None:
+    start(target)
+
+
+def run_program(target: Target, program: Program) -> Sequence[Array]:
+    return leaves(start(target).compile(program.module)(*program.inputs))

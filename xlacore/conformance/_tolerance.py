@@ -1,0 +1,100 @@
+"""How far a right result may be from the expected one."""
+
+import dataclasses
+
+import ml_dtypes
+import numpy as np
+
+from xlacore.ir._dtypes import BY_DTYPE, Array, DType, real_dtype
+from xlacore.ir._graph import Operation
+from xlacore.ir._types import TensorType
+
+
+def _names(dialect: str, labels: str) -> set[str]:
+    return {f"{dialect}.{label}" for label in labels.split()}
+
+
+ARITHMETIC = _names("stablehlo", "add subtract multiply divide sqrt fma") | {"chlo.square"}
+ELEMENTARY = _names(
+    "stablehlo",
+    "atan2 cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one logistic "
+    "power rsqrt sine tan tanh",
+) | _names("chlo", "acos acosh asin asinh atan atanh cosh erf sinh tan")
+SPECIAL = _names("chlo", "bessel_i1e digamma erf_inv erfc lgamma polygamma zeta")
+ACCUMULATING = _names(
+    "stablehlo",
+    "all_reduce batch_norm_grad batch_norm_inference batch_norm_training case cholesky convolution "
+    "custom_call dot_general dynamic_conv fft if map reduce reduce_scatter reduce_window scatter "
+    "select_and_scatter triangular_solve while",
+)
+_INEXACT_IF_COMPLEX = _names("stablehlo", "abs sign")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    """Errors in units of the dtype's epsilon. Types other than floats must match exactly."""
+
+    relative: float = 0
+    """Of each expected element."""
+    absolute: float = 0
+    overall: float = 0
+    """Of the largest expected element, for sums whose terms can cancel."""
+    signed_zeros: bool = True
+
+
+EXACT = Tolerance()
+
+
+def tolerance_for(op: Operation) -> Tolerance:
+    type = (op.operands or op.results)[0].type
+    is_complex, is_narrow = type.kind == "complex", type.element.bits < 32
+    # Narrow types are computed in f32, which leaves only their own final rounding.
+    if op.name in ACCUMULATING:
+        return Tolerance(overall=8 if is_narrow else 256, signed_zeros=False)
+    if op.name in SPECIAL:
+        units = 1 if is_narrow else 256
+        return Tolerance(
+            units, absolute=units / 8 if op.name != "chlo.erfc" else 0, signed_zeros=False
+        )
+    if op.name in ELEMENTARY or (is_complex and op.name in ARITHMETIC | _INEXACT_IF_COMPLEX):
+        return Tolerance(1 if is_narrow else 16, signed_zeros=not is_complex)
+    return Tolerance(1) if op.name == "stablehlo.fma" else EXACT
+
+
+def epsilon(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(real_dtype(dtype)).eps)
+
+
+def wrong_elements(actual: Array, expected: Array, tolerance: Tolerance) -> Array:
+    """Return where two arrays of one type differ by more than `tolerance`. All NaNs are alike."""
+    kind = BY_DTYPE[expected.dtype].kind
+    if kind not in ("float", "complex"):
+        return np.asarray(actual != expected)
+    with np.errstate(all="ignore"):
+        wide = np.complex128 if kind == "complex" else np.float64
+        a, e = actual.astype(wide), expected.astype(wide)
+        size = np.where(np.isfinite(e), np.abs(e), 0)
+        least = float(ml_dtypes.finfo(real_dtype(expected.dtype)).smallest_normal)
+        allowed = tolerance.relative * np.maximum(size, least) + tolerance.absolute
+        allowed = (allowed + tolerance.overall * size.max(initial=0)) * epsilon(expected.dtype)
+        right = (a == e) | (np.isnan(a) & np.isnan(e)) | (np.abs(a - e) <= allowed)
+        if tolerance.signed_zeros:
+            right &= ~((a == 0) & (e == 0) & (np.signbit(a.real) != np.signbit(e.real)))
+    return np.asarray(~right)
+
+
+def describe_difference(actual: Array, expected: Array, tolerance: Tolerance) -> str | None:
+    """Say how `actual` is wrong, or return None if it is right."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        types = (TensorType(array.dtype, array.shape) for array in (actual, expected))
+        return "got {}, expected {}".format(*types)
+    wrong = wrong_elements(actual, expected, tolerance)
+    if not wrong.any():
+        return None
+    index = tuple(np.argwhere(wrong)[0].tolist())
+    with np.errstate(all="ignore"):
+        errors = np.abs(actual.astype(np.complex128) - expected.astype(np.complex128))[wrong]
+    return (
+        f"{wrong.sum()} of {wrong.size} elements differ, by up to {errors.max():.3g}; "
+        f"at {list(index)} got {actual[index]}, expected {expected[index]}"
+    )

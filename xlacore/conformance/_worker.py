@@ -1,0 +1,32 @@
+"""The child process in which a backend runs, so that a crash or a hang costs one request."""
+
+import os
+import pickle
+import signal
+import sys
+
+from xlacore.conformance._isolation import dumps
+from xlacore.ir._errors import ExecutionError, XlaError, describe
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Whatever a backend prints or reads must not touch the conversation.
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    while requests.peek(1):
+        function, arguments = pickle.load(requests)
+        try:
+            reply = True, function(*arguments)
+        except Exception as error:
+            is_own = type(error).__module__ == XlaError.__module__
+            reply = False, type(error)(str(error)) if is_own else ExecutionError(describe(error))
+        replies.write(dumps(reply))
+        replies.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,82 @@
+"""Loops inside a scalar region, on which XLA's CPU compiler aborts."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from xlacore.ir._emitter import Emitter
+from xlacore.ir._errors import UnsupportedError
+from xlacore.ir._graph import Operation, Region, Value
+from xlacore.ir._ops.checks import other_axes
+from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+
+_CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
+
+
+@rewrites(
+    "stablehlo.map",
+    "stablehlo.reduce",
+    "stablehlo.reduce_window",
+    "stablehlo.select_and_scatter",
+)
+def loop_over_regions_with_control_flow(op: Operation, emit: Rewriter) -> Replacement:
+    """Visit the elements with a ``while`` loop, in which the region's own loop is at home."""
+    if not any(map(_has_control_flow, op.regions)):
+        return None
+    region, count = op.regions[0], len(op.results)
+    if op.name == "stablehlo.map":
+        return _map(emit, region, op.operands)
+    if op.name != "stablehlo.reduce":
+        raise UnsupportedError(
+            f"XLA cannot run loops or branches inside {op.name} (at {op.location})"
+        )
+    axes, dims = sorted(op.attributes["dimensions"]), op.results[0].type.dims
+    inputs, input_dims = op.operands[:count], op.operands[0].type.dims
+    length, order = math.prod(input_dims[a] for a in axes), axes + other_axes(len(input_dims), axes)
+    rows = [emit.reshape(emit.transpose(input, order), (length, *dims)) for input in inputs]
+
+    def fold_row(inner: Emitter, index: Value, *totals: Value) -> Sequence[Value]:
+        return _map(inner, region, [*totals, *(_at(inner, row, index) for row in rows)])
+
+    return _repeat(emit, length, [emit.broadcast(v, dims) for v in op.operands[count:]], fold_row)
+
+
+def _has_control_flow(region: Region) -> bool:
+    return any(
+        op.name in _CONTROL_FLOW or any(_has_control_flow(f.body) for f in op.callees())
+        for op in region.walk()
+    )
+
+
+def _map(emit: Emitter, region: Region, inputs: Sequence[Value]) -> list[Value]:
+    dims, size = inputs[0].type.dims, inputs[0].type.size
+    flat = [emit.reshape(input, [size]) for input in inputs]
+
+    def fill_one(inner: Emitter, index: Value, *outputs: Value) -> Sequence[Value]:
+        results = inner.inline(region, [_at(inner, input, index) for input in flat])
+        pairs = zip(outputs, results, strict=True)
+        return [
+            inner("dynamic_update_slice", out, inner.reshape(r, [1]), index) for out, r in pairs
+        ]
+
+    blanks = [emit.full(type.with_dims([size]), 0) for type in region.result_types]
+    return [emit.reshape(output, dims) for output in _repeat(emit, size, blanks, fill_one)]
+
+
+def _at(emit: Emitter, rows: Value, index: Value) -> Value:
+    return emit.reshape(emit.take(rows, emit.reshape(index, [1]), 0), rows.type.dims[1:])
+
+
+def _repeat(
+    emit: Emitter, times: int, state: Sequence[Value], step: Callable[..., Sequence[Value]]
+) -> Sequence[Value]:
+    if not times:
+        return state
+    initial = [emit.constant(0, np.int64), *state]
+    condition, body = Emitter(emit.location), Emitter(emit.location)
+    tested, updated = ([Value(value.type) for value in initial] for _ in range(2))
+    going_on = condition.compare(tested[0], "LT", condition.constant(times, np.int64))
+    stepped = [body("add", updated[0], body.constant(1, np.int64)), *step(body, *updated)]
+    regions = [condition.region(tested, [going_on]), body.region(updated, stepped)]
+    return emit.emit("stablehlo.while", *initial, regions=regions)[1:]

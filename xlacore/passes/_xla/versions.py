@@ -1,0 +1,32 @@
+"""Faults that only some releases of jaxlib have."""
+
+from xlacore.ir._errors import UnsupportedError
+from xlacore.ir._graph import Module, Operation
+from xlacore.ir._signature import with_cpu_flag
+from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+
+_LEAST_RANK_THAT_CRASHES = 7
+_FUSED_BY_YNNPACK = {"stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.dot_general"}
+
+
+def keep_high_ranks_from_ynnpack(module: Module) -> Module:
+    """YNNPACK crashes on reductions near arrays of high rank, even behind a reshape."""
+    if module.op_names.isdisjoint(_FUSED_BY_YNNPACK):
+        return module
+    if all(type.rank < _LEAST_RANK_THAT_CRASHES for type in module.types):
+        return module
+    return with_cpu_flag(module, "xla_cpu_experimental_ynn_fusion_type", "")
+
+
+@rewrites("stablehlo.exp2", "stablehlo.fma", "stablehlo.log2")
+def refuse_newer_ops(op: Operation, emit: Rewriter) -> Replacement:
+    raise UnsupportedError(f"{op.name} (at {op.location}) needs jaxlib 0.12 or newer")
+
+
+@rewrites("stablehlo.sort")
+def count_sort_axis_from_the_front(op: Operation, emit: Rewriter) -> Replacement:
+    """XLA understands -1 as the axis of a sort, and no other negative one."""
+    axis = op.attributes["dimension"]
+    if axis >= -1:
+        return None
+    return emit.again(op, *op.operands, dimension=axis + op.operands[0].type.rank)
