@@ -122,7 +122,7 @@ def test_collectives_of_other_dtypes(four_devices, name, dtype):
         (lambda b, x: b.CrossReplicaSum(x, [[0, 1, 2, 3], []]), "must not be empty"),
         (lambda b, x: b.CrossReplicaSum(x, [[0, 1, 2, 3, -1]]), "negative id"),
         (lambda b, x: b.CrossReplicaSum(x, [[0, 1]]), "each of the 4 replicas once"),
-        (lambda b, x: b.CrossReplicaSum(x, [[0, 1], [2, 4]]), "each of the 4 replicas once"),
+        (lambda b, x: b.CrossReplicaSum(x, [[0, 1], [2, 4]]), "each of the replicas once"),
         (lambda b, x: b.AllGather(x, 0, 2), "each of the 4 replicas once"),
         (lambda b, x: b.AllGather(x, 0, 4, PAIRS), "shard_count must be the size"),
         (lambda b, x: b.AllToAll(x, 0, 1), "each of the 4 replicas once"),

@@ -15,11 +15,6 @@ def refused(cause):
     return pytest.raises(xc.XlaError, match=cause)
 """
 
-# Makes XLA abort after 2 s of waiting in a collective, where it would take a minute.
-IMPATIENT = " ".join(
-    f"--xla_cpu_collective_call_{stage}_timeout_seconds=1" for stage in ("warn_stuck", "terminate")
-)
-
 SHARDY = """
 sdy.mesh @mesh = <["x"=2]>
 func.func @main(%a: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<8xf32> {
@@ -86,17 +81,6 @@ with refused("nothing reached the infeed of cpu:1"):
     starved.ExecuteOnLocalDevices([[first], [second]])[0].to_py()
 assert_same(both.ExecuteOnLocalDevices([[first], [second]])[0].to_py(), 2 * x)
 """,
-    "a replica is late for a collective": """
-import time
-fed = build(lambda b: b.CrossReplicaSum(b.GetTupleElement(b.Infeed(xc.Shape("f32[8]")), 0)))
-with refused("set it in XLA_FLAGS"):
-    compile_with(fed, backend, xla_options={"xla_cpu_collective_timeout_seconds": 1})
-results = compile_with(fed, backend, num_replicas=2).ExecuteOnLocalDevices([[], []])
-for device in devices:
-    device.TransferToInfeed(x)
-    time.sleep(3 * (device.id == 0))
-assert_same(results[0].to_py(), 2 * x)
-""",
     "exit while an infeed waits": """
 import time
 waiting = build(lambda b: b.Infeed(xc.Shape("f32[]"))).Compile(backend=backend).Execute([])
@@ -124,4 +108,21 @@ with refused("too large"):
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_the_process_survives(mistake):
     code = f"{SETUP}{MISTAKES[mistake]}\nprint('alive')"
-    assert run_python(code, timeout=50, XLA_FLAGS=IMPATIENT) == "alive\n"
+    assert run_python(code, timeout=50) == "alive\n"
+
+
+@pytest.mark.slow
+def test_a_device_may_be_later_than_xla_would_wait():
+    code = """
+import time
+fed = build(lambda b: b.CrossReplicaSum(b.GetTupleElement(b.Infeed(xc.Shape("f32[8]")), 0)))
+with refused("set it in XLA_FLAGS"):
+    compile_with(fed, backend, xla_options={"xla_cpu_collective_timeout_seconds": 1})
+results = compile_with(fed, backend, num_replicas=2).ExecuteOnLocalDevices([[], []])
+devices[0].TransferToInfeed(x)
+time.sleep(45)
+devices[1].TransferToInfeed(x)
+assert_same(results[0].to_py(), 2 * x)
+"""
+    # XLA warns after the time given here, and by itself would abort 40 s after that.
+    run_python(SETUP + code, XLA_FLAGS="--xla_cpu_collective_call_warn_stuck_timeout_seconds=1")

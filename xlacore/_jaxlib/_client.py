@@ -8,6 +8,7 @@ import numpy as np
 
 from xlacore._jaxlib import _mlir
 from xlacore._jaxlib._cluster import Cluster
+from xlacore._jaxlib._flags import read_flags
 from xlacore._jaxlib._loader import core, hlo, jaxlib_version, xla_client
 from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
 from xlacore.ir._errors import BackendError
@@ -56,6 +57,7 @@ class Client:
     @classmethod
     def for_cpu(cls, device_count: int, cluster: Cluster | None) -> "Client":
         check_not_forked()
+        read_flags()
         distributed = cluster.cpu_client_arguments() if cluster else {}
         return cls(xla_client.make_cpu_client(num_devices=device_count, **distributed), cluster)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 import socket
 import subprocess
@@ -12,10 +11,10 @@ import time
 from typing import Any
 
 from xlacore._jaxlib._coordinator import HEARTBEAT_SECONDS, join_address
+from xlacore._jaxlib._flags import read_flags
 from xlacore._jaxlib._loader import core
 from xlacore.ir._errors import BackendError
 
-_TIMEOUT_FLAG = "--xla_cpu_collective_timeout_seconds"
 _RETRY_SECONDS = 0.05
 _START_UP_SECONDS = 30  # what the coordinator may need, after the last rank came, to answer
 
@@ -27,7 +26,7 @@ class Cluster:
         self._count, self._rank = count, rank
         self.departed: list[int] = []
         where = join_address(host, port)
-        _limit_collective_waits(timeout)
+        read_flags(timeout)
         if rank == 0:
             _start_coordinator(host, port, count, timeout)
         try:
@@ -72,21 +71,6 @@ class Cluster:
         with contextlib.suppress(OSError, ValueError):
             for line in self._messages:
                 self.departed.append(json.loads(line)["left"])
-
-
-def _limit_collective_waits(seconds: float) -> None:
-    """XLA takes this limit from the environment alone, and only before its first use."""
-    flags = os.environ.get("XLA_FLAGS")
-    if _TIMEOUT_FLAG in (flags or ""):
-        return
-    os.environ["XLA_FLAGS"] = f"{flags or ''} {_TIMEOUT_FLAG}={min(math.ceil(seconds), 2**20) or 1}"
-    try:
-        core.CompileOptions().executable_build_options.debug_options  # noqa: B018
-    finally:
-        if flags is None:
-            del os.environ["XLA_FLAGS"]
-        else:
-            os.environ["XLA_FLAGS"] = flags
 
 
 def _start_coordinator(host: str, port: int, count: int, timeout: float) -> None:

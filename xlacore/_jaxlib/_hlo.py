@@ -2,12 +2,17 @@
 
 from typing import Any
 
+from xlacore._jaxlib._flags import read_flags
 from xlacore._jaxlib._loader import core, hlo
 from xlacore._jaxlib._mlir import parse
+from xlacore.ir._errors import LoadError
 from xlacore.ir._shape import ProgramShape, Shape
+
+_COMPOSITE = ", is_composite=true"
 
 
 def stablehlo_to_proto(text: str) -> bytes:
+    read_flags()
     return bytes(core.mlir.mlir_module_to_xla_computation(text).as_serialized_hlo_module_proto())
 
 
@@ -22,11 +27,20 @@ def proto_to_dot(proto: bytes) -> str:
 
 
 def text_to_proto(text: str) -> bytes:
+    read_flags()
     return bytes(hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
 
 
 def proto_to_stablehlo(proto: bytes) -> Any:
-    return parse(core.mlir.hlo_to_stablehlo(proto))
+    read_flags()
+    try:
+        return parse(core.mlir.hlo_to_stablehlo(proto))
+    except LoadError:
+        # XLA makes invalid MLIR of a composite with several results. As a call it is the same.
+        text = proto_to_text(proto)
+        if _COMPOSITE not in text:
+            raise
+        return parse(core.mlir.hlo_to_stablehlo(text_to_proto(text.replace(_COMPOSITE, ""))))
 
 
 def proto_program_shape(proto: bytes) -> ProgramShape:

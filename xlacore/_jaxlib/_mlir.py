@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,11 +17,13 @@ from xlacore._jaxlib._loader import (
     stablehlo,
     upstream_dialects,
 )
-from xlacore.ir._errors import LoadError, XlaError, describe
+from xlacore.ir._errors import LoadError, UnsupportedError, XlaError, describe
 from xlacore.ir._graph import Location
 
 UNNAMED_FILE = "-"
 """What MLIR calls the text that it is parsing."""
+
+NO_QUANTIZED_TYPES = "quantized types are not supported; export the program dequantized"
 
 # The newest that the oldest supported jaxlib reads.
 PORTABLE_VERSION = "1.17.0"
@@ -55,15 +58,18 @@ def parse(source: str | bytes, name: str = "<program>") -> Any:
         return mlir.Module.parse(source, new_context())
     except mlir.MLIRError as error:
         problems = [_describe_diagnostic(d, name) for d in error.error_diagnostics]
+        if "!quant." in "".join(problems):
+            raise UnsupportedError(f"{problems[0]}\n{NO_QUANTIZED_TYPES}") from None
         raise LoadError("\n".join(problems) or f"{name}: {error}") from None
 
 
 def _describe_diagnostic(diagnostic: Any, name: str) -> str:
-    place, message = diagnostic.location, diagnostic.message[:1000]
-    if isinstance(place, mlir.FileLineColLoc) and place.filename == UNNAMED_FILE:
-        return f"{name}:{place.start_line}:{place.start_col}: {message}"
-    origin = read_location(place, "")
-    return f"{name}: {message}" + (f" (from {origin})" if origin else "")
+    # These locations come without their subclass, so only their text tells what they are.
+    place = re.search(r'"([^"]*)":(\d+):(\d+)', str(diagnostic.location))
+    message = diagnostic.message[:1000]
+    if place and place[1] == UNNAMED_FILE:
+        return f"{name}:{place[2]}:{place[3]}: {message}"
+    return f"{name}: {message}" + (f" (from {place[1]}:{place[2]})" if place else "")
 
 
 def parse_portable(artifact: bytes) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from xlacore._jaxlib._constants import read_dense
 from xlacore._jaxlib._loader import mlir, stablehlo
+from xlacore._jaxlib._mlir import NO_QUANTIZED_TYPES
 from xlacore.ir._dtypes import BY_MLIR_NAME
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import OpaqueAttribute
@@ -49,9 +50,7 @@ def read_type(type: Any, depth: int = 1) -> Any:
     if str(type) in (TOKEN.element.mlir_name, "!mhlo.token"):
         return TOKEN
     if "!quant." in str(type):
-        raise UnsupportedError(
-            f"quantized types such as {type} are not supported; export the program dequantized"
-        )
+        raise UnsupportedError(f"{type}: {NO_QUANTIZED_TYPES}")
     if not isinstance(type, mlir.RankedTensorType) or str(type.element_type) not in BY_MLIR_NAME:
         raise UnsupportedError(f"{type} is not a ranked tensor of an element type that XLA has")
     bounds: tuple[int, ...] = ()

@@ -83,7 +83,17 @@ def shift_right(emit: Emitter, lhs: Value, rhs: Value) -> Value:
     return emit(label, *_stretched(emit, label, lhs, rhs))
 
 
+def check_factors(label: str, lhs: Value, rhs: Value) -> None:
+    is_f8 = (v.type.kind == "float" and v.type.element.bits == 8 for v in (lhs, rhs))
+    if lhs.type.dtype != rhs.type.dtype and not all(is_f8):
+        raise ShapeError(
+            f"{label}: the operands must have one element type, but are {lhs.type} and {rhs.type}; "
+            "nothing is promoted, so convert them to one"
+        )
+
+
 def matmul(emit: Emitter, lhs: Value, rhs: Value) -> Value:
+    check_factors("dot_general", lhs, rhs)
     left, right = lhs.type, rhs.type
     if not left.rank or not right.rank:
         raise ShapeError(f"dot_general: @ takes no scalar, but got {left} and {right}; use *")

@@ -5,6 +5,7 @@ from typing import Any
 
 from xlacore.builder._core import BuilderCore
 from xlacore.builder._op import Operand, XlaOp
+from xlacore.builder._operators import check_factors
 from xlacore.builder._records import (
     ConvolutionDimensionNumbers,
     DotDimensionNumbers,
@@ -12,7 +13,7 @@ from xlacore.builder._records import (
     PrecisionConfig,
     fields_of,
 )
-from xlacore.builder._windows import Padding, PaddingPairs, or_default, padding_pairs
+from xlacore.builder._windows import Padding, PaddingPairs, padding_pairs
 from xlacore.ir._arguments import as_instance, as_list
 from xlacore.ir._dtypes import DTypeLike, element_type
 from xlacore.ir._errors import ArgumentError, ShapeError
@@ -47,9 +48,11 @@ class Products(BuilderCore):
         """Contract axes. Those of the result are the batch axes, then lhs's rest, then rhs's."""
         if not isinstance(dimension_numbers, DotDimensionNumbers):
             dimension_numbers = GetDotDimensionsFromLists(dimension_numbers)
+        operands = self._arrays(lhs, rhs)
+        check_factors("dot_general", *operands)
         product = self._emit(
             "dot_general",
-            *self._arrays(lhs, rhs),
+            *operands,
             lhs_batching_dimensions=dimension_numbers.lhs_batch_dimensions,
             rhs_batching_dimensions=dimension_numbers.rhs_batch_dimensions,
             lhs_contracting_dimensions=dimension_numbers.lhs_contracting_dimensions,
@@ -112,6 +115,7 @@ class Products(BuilderCore):
         Strides, padding and dilations follow the order of the spatial letters of the kernel.
         """
         operands = self._arrays(lhs, rhs)
+        
         if dimension_numbers is None:
             space = list(range(2, operands[0].type.rank))
             dimension_numbers = ConvolutionDimensionNumbers(0, 1, space, 1, 0, space, 0, 1, space)
@@ -120,10 +124,10 @@ class Products(BuilderCore):
         result = self._emit(
             "convolution",
             *operands,
-            window_strides=or_default(window_strides, "window_strides"),
-            padding=as_list(padding, "padding") or None,
-            lhs_dilation=or_default(lhs_dilation, "lhs_dilation"),
-            rhs_dilation=or_default(rhs_dilation, "rhs_dilation"),
+            window_strides=window_strides,
+            padding=padding,
+            lhs_dilation=lhs_dilation,
+            rhs_dilation=rhs_dilation,
             feature_group_count=feature_group_count,
             batch_group_count=batch_group_count,
             **fields_of(dimension_numbers),

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from xlacore.builder._core import BuilderCore, region_of
 from xlacore.builder._op import Operand, XlaOp
-from xlacore.builder._windows import Padding, PaddingPairs, or_default, padding_pairs
+from xlacore.builder._windows import Padding, PaddingPairs, padding_pairs
 from xlacore.computation import Computation
 from xlacore.ir._arguments import as_int, as_list
 from xlacore.ir._emitter import Emitter
@@ -87,10 +87,10 @@ class Reductions(BuilderCore):
             init_value,
             computation_to_apply,
             window_dimensions=window_dimensions,
-            window_strides=or_default(window_strides, "window_strides"),
-            base_dilations=or_default(base_dilations, "base_dilations"),
-            window_dilations=or_default(window_dilations, "window_dilations"),
-            padding=as_list(padding, "padding") or None,
+            window_strides=window_strides,
+            base_dilations=base_dilations,
+            window_dilations=window_dilations,
+            padding=padding,
         )
 
     def SelectAndScatter(

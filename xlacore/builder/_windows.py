@@ -34,8 +34,3 @@ def padding_pairs(
         for size, extent, stride in zip(dims, window, strides, strict=True)
     )
     return [(total // 2, total - total // 2) for total in totals]
-
-
-def or_default(values: Sequence[int] | None, what: str) -> Ints | None:
-    """An empty list of dilations or strides means 1 on every axis."""
-    return None if values is None else as_ints(values, what) or None

@@ -1,6 +1,8 @@
 """Turning a parsed MLIR module into the IR, with its tuples flattened."""
 
 import json
+import re
+
 from collections.abc import Iterable
 from types import MappingProxyType
 from typing import Any
@@ -18,11 +20,13 @@ from xlacore.ir._graph import (
     Attributes,
     Function,
     Module,
+    OpaqueAttribute,
     Operation,
     Region,
     Value,
     check_nesting,
 )
+from xlacore.ir._mesh import Mesh, MeshAxis
 from xlacore.ir._printer import ARGUMENT_TREES, RESULT_TREE
 from xlacore.ir._trees import Tree, check_tuple_depth, leaves, tree_of, unflatten
 
@@ -186,7 +190,16 @@ class _Importer:
                 attributes |= {f: _values.read_struct_field(attribute, f) for f in kind.fields}
             else:
                 attributes[key] = _values.read_declared_attribute(attribute, self._function)
+        if isinstance(groups := attributes.get("replica_groups"), OpaqueAttribute):
+            attributes["replica_groups"] = self._groups_in_mesh(groups.text)
         return definition.complete(attributes, [value.type for value in operands])
+
+    def _groups_in_mesh(self, text: str) -> list[tuple[int, ...]]:
+        mesh, _, axes = text.rpartition("axes = [")
+        if symbol := re.search(r'mesh = @"?([^",]+)', mesh):
+            mesh = next(str(op.attributes["mesh"]) for op in self._declarations if _symbol(op) == symbol[1])
+        named = re.findall(r'name = "([^"]*)"(?:, sub_axis_info = [^(]*\((\d+)\)(\d+))?', axes)
+        return Mesh(mesh).groups_along([MeshAxis.from_text(*axis) for axis in named])
 
     def _plain_attributes(self, op: Any) -> dict[str, Any]:
         return {key: _values.read_attribute(value, self._function) for key, value in _entries(op)}

@@ -41,6 +41,8 @@ class OpDefinition:
                 attributes[name] = kind.default_for(types)
             else:
                 attributes[name] = kind.normalize(given.get(name), f"{self.label}: {name}")
+                if callable(kind.default) and attributes[name] == ():  # empty strides mean ones
+                    attributes[name] = kind.default_for(types)
         return attributes
 
     def infer(self, types: Sequence[TensorType], facts: Mapping[str, Any]) -> Sequence[TensorType]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Module, Operation, Value
+from xlacore.ir._mesh import Mesh, MeshAxis
 from xlacore.ir._sharding import MANUAL, SHARDING, Sharding
 from xlacore.ir._signature import annotate
 from xlacore.passes._annotations import TO_FULL, TO_SHARD, annotation_call, constrain
@@ -94,21 +95,11 @@ def _read(text: str, meshes: dict[str, str], only: Collection[str] | None = None
     """Read each sharding in an attribute, heeding only the given mesh axes."""
     shardings = []
     for match in _SHARDING.finditer(text):
-        mesh = match["mesh"] or meshes[match["name"].strip('"')]
-        sizes = {name: int(size) for name, size in re.findall(r'"([^"]*)"=(\d+)', mesh)}
-        count = math.prod(sizes.values())
-        coordinates = dict(zip(sizes, np.indices(tuple(sizes.values())), strict=True))
-        tile, tiles = np.zeros(count, int), []
-        for dimension in re.findall(r"\{(.*?)\}", match["axes"]):
-            tiles.append(1)
-            for name, major, part in _AXIS.findall(dimension):
-                if only is None or name in only:
-                    size = int(part or sizes[name])
-                    minor = sizes[name] // (int(major or 1) * size)
-                    tile = tile * size + coordinates[name].ravel() // minor % size
-                    tiles[-1] *= size
-        listed = re.search(r"device_ids=\[(.*?)\]", mesh)
-        ids = np.array(listed[1].split(","), int) if listed else np.arange(count)
-        holders = tuple(ids[np.argsort(tile, kind="stable")].tolist())
-        shardings.append(Sharding(tuple(tiles), holders) if math.prod(tiles) > 1 else Sharding())
+        mesh = Mesh(match["mesh"] or meshes[match["name"].strip('"')])
+        cuts = [
+            [MeshAxis.from_text(*found) for found in _AXIS.findall(axes) if only is None or found[0] in only]
+            for axes in re.findall(r"\{(.*?)\}", match["axes"])
+        ]
+        sharding = Sharding(tuple(map(mesh.size_of, cuts)), mesh.devices_by([a for cut in cuts for a in cut]))
+        shardings.append(sharding if sharding.is_tiled else Sharding())
     return shardings

@@ -103,7 +103,7 @@ def _flags(options: CompileOptions) -> dict[str, Any]:
             raise ArgumentError(
                 f"the XLA option {name!r} cannot be {value!r}; give a number or text"
             )
-        if name == "xla_cpu_collective_timeout_seconds":  # XLA would accept it and do nothing
+        if name.startswith("xla_cpu_collective_"):  # XLA would accept it and do nothing
             raise UnsupportedError(f"{name} holds for the whole process; set it in XLA_FLAGS")
     if options.xla_dump_to is not None:
         folder = Path(options.xla_dump_to).absolute()

@@ -45,6 +45,13 @@ _GROUPED: dict[str, Any] = {"replica_groups": _GROUPS, "channel_handle": _CHANNE
 
 
 def _check_groups(groups: Groups, *operands: TensorType, equal_sizes: bool = True) -> None:
+    _check_subsets(groups, *operands, equal_sizes=equal_sizes)
+    members = sorted(member for group in groups for member in group)
+    if members != list(range(len(members))):
+        raise Violation(f"the groups {groups} must name each of the replicas once, from 0 on")
+
+
+def _check_subsets(groups: Groups, *operands: TensorType, equal_sizes: bool = True) -> None:
     for operand in operands:
         check_kind(operand)
     members = [member for group in groups for member in group]
@@ -54,6 +61,22 @@ def _check_groups(groups: Groups, *operands: TensorType, equal_sizes: bool = Tru
         )
     if equal_sizes and len(set(map(len, groups))) > 1:
         raise Violation(f"the groups {groups} must all have the same size")
+
+
+def _group_size(
+    groups: Groups,
+    global_ids: bool,
+    channel_id: int,
+    stated: Sequence[TensorType] | None,
+    operand: TensorType,
+) -> int:
+    """Return the size of a group, which the results tell where the groups do not list devices."""
+    if global_ids and (channel_id <= 0 or not groups):
+        raise Violation("use_global_device_ids needs a positive channel_id and listed groups")
+    if groups and (global_ids or channel_id <= 0):
+        return len(groups[0])
+    sizes = sorted((operand.size, stated[0].size if stated else operand.size))
+    return sizes[1] // sizes[0] if sizes[0] else 1
 
 
 def _resized(type: TensorType, axis: int, *, times: int = 1, parts: int = 1) -> TensorType:
@@ -73,9 +96,14 @@ def _process_id() -> TensorType:
 
 @op("stablehlo.all_reduce", use_global_device_ids=_GLOBAL_IDS, **_GROUPED)
 def _all_reduce(
-    *operands: TensorType, regions: Sequence[Region], replica_groups: Groups
+    *operands: TensorType,
+    regions: Sequence[Region],
+    replica_groups: Groups,
+    use_global_device_ids: bool,
+    channel_id: int,
 ) -> list[TensorType]:
     _check_groups(replica_groups, *operands, equal_sizes=False)
+    _group_size(replica_groups, use_global_device_ids, channel_id, None, operands[0])
     return [check_reducer(regions[0], [o])[0].with_dims(o.dims) for o in operands]
 
 
@@ -85,12 +113,12 @@ def _all_gather(
     result_types: Sequence[TensorType] | None,
     all_gather_dim: int,
     replica_groups: Groups,
+    use_global_device_ids: bool,
+    channel_id: int,
 ) -> Sequence[TensorType]:
-    """Without `result_types`, the groups list their members one by one and so give the size."""
     _check_groups(replica_groups, *operands)
-    size = len(replica_groups[0]) if replica_groups else 1
-    inferred = [_resized(operand, all_gather_dim, times=size) for operand in operands]
-    return result_types or inferred
+    size = _group_size(replica_groups, use_global_device_ids, channel_id, result_types, operands[0])
+    return [_resized(operand, all_gather_dim, times=size) for operand in operands]
 
 
 @op(
@@ -103,12 +131,13 @@ def _reduce_scatter(
     result_types: Sequence[TensorType] | None,
     scatter_dimension: int,
     replica_groups: Groups,
-) -> Sequence[TensorType]:
+    use_global_device_ids: bool,
+    channel_id: int,
+) -> TensorType:
     _check_groups(replica_groups, operand)
+    size = _group_size(replica_groups, use_global_device_ids, channel_id, result_types, operand)
     reduced = check_reducer(regions[0], [operand])[0].with_dims(operand.dims)
-    size = len(replica_groups[0]) if replica_groups else 1
-    inferred = _resized(reduced, scatter_dimension, parts=size)
-    return result_types or [inferred]
+    return _resized(reduced, scatter_dimension, parts=size)
 
 
 @op("stablehlo.all_to_all", split_dimension=INT, concat_dimension=INT, split_count=INT, **_GROUPED)
@@ -120,7 +149,7 @@ def _all_to_all(
     replica_groups: Groups,
 ) -> list[TensorType]:
     _check_groups(replica_groups, *operands)
-    if replica_groups and len(replica_groups[0]) != split_count:
+    if not replica_groups or len(replica_groups[0]) != split_count:
         raise Violation(f"split_count {split_count} must be the size of each of {replica_groups}")
     parts = (_resized(operand, split_dimension, parts=split_count) for operand in operands)
     return [_resized(part, concat_dimension, times=split_count) for part in parts]
@@ -128,7 +157,7 @@ def _all_to_all(
 
 @op("stablehlo.collective_broadcast", **_GROUPED)
 def _collective_broadcast(*operands: TensorType, replica_groups: Groups) -> Sequence[TensorType]:
-    _check_groups(replica_groups, *operands)
+    _check_subsets(replica_groups, *operands)
     return operands
 
 

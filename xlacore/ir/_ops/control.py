@@ -42,7 +42,9 @@ def _composite(*operands: TensorType, name: str, decomposition: Function) -> Typ
     api_version=INT32.optional(1),
     called_computations=ANY.optional(()),
 )
-def _custom_call(*operands: TensorType, result_types: Types) -> Types:
+def _custom_call(*operands: TensorType, result_types: Types, api_version: int) -> Types:
+    if api_version not in range(5):
+        raise Violation(f"api_version must be 0 to 4, not {api_version}")
     return result_types
 
 

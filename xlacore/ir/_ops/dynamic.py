@@ -1,7 +1,9 @@
 """Ops that take sizes as operands. Their results state the sizes that those will hold."""
 
+from typing import Any
+
 from xlacore.ir._attributes import FLAG, INT, INTS
-from xlacore.ir._definition import Violation, op
+from xlacore.ir._definition import DEFINITIONS, Violation, op
 from xlacore.ir._dtypes import DType
 from xlacore.ir._ops.checks import INTEGER, check_kind, check_same_dtype, check_scalar
 from xlacore.ir._ops.indexing import GATHER_DIMENSIONS
@@ -12,6 +14,7 @@ from xlacore.ir._types import Ints, TensorType
 
 
 def _check_size_operands(dims: Ints, *operands: TensorType) -> None:
+    check_same_dtype(operands, "the operands that hold sizes")
     for operand in operands:
         check_kind(operand, INTEGER, "an operand that holds sizes")
         if operand.dims != dims:
@@ -58,17 +61,26 @@ def _real_dynamic_slice(operand: TensorType, *bounds: TensorType, dims: Ints) ->
 
 @op("stablehlo.dynamic_gather", dimension_numbers=GATHER_DIMENSIONS, indices_are_sorted=FLAG)
 def _dynamic_gather(
-    operand: TensorType, indices: TensorType, slice_sizes: TensorType, *, dims: Ints
+    operand: TensorType, indices: TensorType, slice_sizes: TensorType, *, dims: Ints, **facts: Any
 ) -> TensorType:
-    check_kind(indices, INTEGER, "the indices")
     _check_size_operands((operand.rank,), slice_sizes)
-    return operand.with_dims(dims)
+    static = DEFINITIONS["stablehlo.gather"]
+    smallest = {**facts, "slice_sizes": tuple(min(size, 1) for size in operand.dims)}
+    (result,) = static.infer([operand, indices], smallest)
+    return _with_stated_sizes(result, dims, facts["offset_dims"])
 
 
 @op("stablehlo.dynamic_conv", **CONVOLUTION_ATTRIBUTES)
 def _dynamic_conv(
-    lhs: TensorType, rhs: TensorType, padding: TensorType, *, dtype: DType, dims: Ints
+    lhs: TensorType, rhs: TensorType, padding: TensorType, *, dtype: DType, dims: Ints, **facts: Any
 ) -> TensorType:
-    check_same_dtype((lhs, rhs))
+    unpadded = {**facts, "dtype": dtype, "padding": ((0, 0),) * (lhs.rank - 2)}
+    (result,) = DEFINITIONS["stablehlo.convolution"].infer([lhs, rhs], unpadded)
     _check_size_operands((lhs.rank - 2, 2), padding)
-    return TensorType(dtype, dims)
+    return _with_stated_sizes(result, dims, facts["output_spatial_dimensions"])
+
+
+def _with_stated_sizes(result: TensorType, dims: Ints, axes: Ints) -> TensorType:
+    if len(dims) != result.rank:
+        raise Violation(f"the result must have rank {result.rank}, but its sizes are {dims}")
+    return result.with_dims(dims[a] if a in axes else size for a, size in enumerate(result.dims))

@@ -23,10 +23,9 @@ _PRECISIONS = list_of(
 
 
 def _check_operands(lhs: TensorType, rhs: TensorType, precision_config: tuple[str, ...]) -> None:
+    
     check_kind(lhs)
     check_kind(rhs)
-    if not all(side.kind == "float" and side.element.bits == 8 for side in (lhs, rhs)):
-        check_same_dtype((lhs, rhs))
     if precision_config:
         check_lengths(2, "operand", precision_config=precision_config)
 
@@ -53,7 +52,7 @@ def _dot_general(
     rhs_contracting_dimensions: Ints,
     precision_config: tuple[str, ...],
 ) -> TensorType:
-    _check_operands(lhs, rhs, precision_config)
+    _check_operands(lhs, rhs, precision_config)  # exports mix dtypes here, as XLA allows
     lhs_used = lhs_batching_dimensions + lhs_contracting_dimensions
     rhs_used = rhs_batching_dimensions + rhs_contracting_dimensions
     check_axes(lhs_used, lhs, "the batch and contracting dimensions of lhs")
@@ -135,6 +134,7 @@ def _convolution(
     **numbers: Any,
 ) -> TensorType:
     _check_operands(lhs, rhs, precision_config)
+    check_same_dtype((lhs, rhs))
     if lhs.rank != rhs.rank or lhs.rank < 2:
         raise Violation(f"{lhs} and {rhs} must have the same rank, and at least 2")
     for array in _ROLES:

@@ -32,10 +32,12 @@ def _check_fold(operands: Sequence[TensorType], region: Region) -> list[TensorTy
         raise Violation("there must be one initial value for each input")
     inputs, initial_values = operands[:count], operands[count:]
     check_same_dims(inputs, "the inputs")
-    for input, initial in zip(inputs, initial_values, strict=True):
+    scalars = check_reducer(region, inputs)
+    for input, initial, scalar in zip(inputs, initial_values, scalars, strict=True):
         check_scalar(initial, "each initial value")
-        check_same_dtype((input, initial), "an input and its initial value")
-    return check_reducer(region, inputs)
+        if initial != scalar:
+            check_same_dtype((input, initial), "an input and its initial value")
+    return scalars
 
 
 @op("stablehlo.reduce", dimensions=INTS)

@@ -40,6 +40,8 @@ def _rng(
     for parameter in (a, b):
         check_scalar(parameter, "each parameter")
     check_sizes(dims)
+    if shape.kind not in INTEGER or shape.dims != (len(dims),):
+        raise Violation(f"the shape operand must hold {len(dims)} integers, but is {shape}")
     return a.with_dims(dims)
 
 

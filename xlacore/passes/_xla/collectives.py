@@ -9,7 +9,6 @@ from xlacore.ir._dtypes import widened_dtype
 from xlacore.ir._emitter import Emitter, copy_region
 from xlacore.ir._graph import Module, Operation, Region, Value
 from xlacore.ir._groups import COLLECTIVE_OP_NAMES, grid_of, process_groups
-from xlacore.ir._signature import with_cpu_flag
 from xlacore.ir._types import Ints
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
@@ -52,13 +51,6 @@ def widen_packed_collectives(op: Operation, emit: Rewriter) -> Replacement:
     types = [r.type.with_dtype(w.type.dtype) for r, w in zip(op.results, wide, strict=True)]
     results = emit.again(op, *wide, result_types=types)
     return [emit.convert(new, old.type.dtype) for new, old in zip(results, op.results, strict=True)]
-
-
-def wait_for_late_devices(module: Module) -> Module:
-    """XLA aborts the process when a device is a minute late for a collective."""
-    if grid_of(module) == (1, 1):
-        return module
-    return with_cpu_flag(module, "xla_cpu_collective_call_terminate_timeout_seconds", 7 * 24 * 3600)
 
 
 def _is_packed(value: Value) -> bool:

@@ -1,7 +1,9 @@
 """Ops that XLA's simplifier or constant folder gets wrong, rewritten at no cost at run time."""
 
+import numpy as np
+
 from xlacore.ir._dtypes import BY_NAME
-from xlacore.ir._graph import Operation
+from xlacore.ir._graph import Operation, Value
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
 
@@ -23,14 +25,30 @@ def add_booleans_with_or(op: Operation, emit: Rewriter) -> Replacement:
 
 
 @rewrites("stablehlo.compare")
-def compare_total_order_strictly(op: Operation, emit: Rewriter) -> Replacement:
-    """Folding constants, XLA finds a NaN unequal to itself even in the total order."""
-    direction = op.attributes["comparison_direction"]
-    if op.attributes["compare_type"] != "TOTALORDER" or direction in ("LT", "GT"):
+def compare_total_order_as_integers(op: Operation, emit: Rewriter) -> Replacement:
+    """Folding constants, XLA ignores the total order. It compiles it to this anyway."""
+    if op.attributes["compare_type"] != "TOTALORDER" or not all(map(emit.producer, op.operands)):
         return None
-    less, greater = (emit.again(op, *op.operands, comparison_direction=d)[0] for d in ("LT", "GT"))
-    opposite = {"GE": less, "LE": greater}.get(direction) or emit("or", less, greater)
-    return opposite if direction == "NE" else emit("not", opposite)
+    return emit.again(op, *(_ordered_bits(emit, v) for v in op.operands), compare_type=None)
+
+
+def _ordered_bits(emit: Rewriter, floats: Value) -> Value:
+    if floats.type.element.bits < 16:
+        has_one_nan, floats = (
+            floats.type.element.name.endswith("fnuz"),
+            emit.convert(floats, np.float32),
+        )
+        if has_one_nan:  # whose sign bit is set, and is lost in the conversion
+            floats = emit(
+                "select",
+                emit.compare(floats, "NE", floats),
+                emit.full(floats.type, -np.inf),
+                floats,
+            )
+    width = floats.type.element.bits
+    bits = emit("bitcast_convert", floats, dtype=BY_NAME[f"s{width}"].dtype)
+    flipped = emit("xor", bits, emit.full(bits.type, 2 ** (width - 1) - 1))
+    return emit("select", emit.compare(bits, "LT", emit.full(bits.type, 0)), flipped, bits)
 
 
 @rewrites("stablehlo.count_leading_zeros")

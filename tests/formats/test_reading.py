@@ -1,0 +1,178 @@
+import io
+import pickle
+import re
+
+import numpy as np
+import pytest
+
+import xlacore as xc
+from support import assert_same, build, compile_with, reducer
+
+V = "tensor<2xf32>"
+X = np.float32([1, -2])
+
+
+def main(body, parameters=f"%x: {V}", result=V, name="main"):
+    return f"func.func @{name}({parameters}) -> {result} {{\n{body}\n  return %r : {result}\n}}\n"
+
+
+DOUBLE = main(f"  %r = stablehlo.add %x, %x : {V}")
+DOUBLE_HLO = "HloModule m\nENTRY e {\n  x = f32[2] parameter(0)\n  ROOT r = f32[2] add(x, x)\n}\n"
+
+
+@pytest.mark.parametrize("text", [DOUBLE, DOUBLE_HLO], ids=["stablehlo", "hlo"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1"]
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_text_as_editors_and_shells_save_it(text, encoding, newline):
+    data = f"// RUN: café\n\n{text}".replace("\n", newline).encode(encoding)
+    assert_same(xc.loads(data).Compile(backend="interpreter")(X), 2 * X)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DOUBLE.replace("@main", "@only"),
+        DOUBLE.replace("stablehlo.", "mhlo."),
+        main(f"%r = chlo.broadcast_add %x, %x : ({V}, {V}) -> {V}"),
+        main(f"""%c = "chlo.constant_like"(%x) {{value = 2.0 : f32}} : ({V}) -> {V}
+            %r = stablehlo.multiply %x, %c : {V}"""),
+        main(f"""%s = stablehlo.constant dense<2.0> : tensor<f32>
+            %c = stablehlo.broadcast %s, sizes = [2] : (tensor<f32>) -> {V}
+            %r = stablehlo.multiply %x, %c : {V}"""),
+        main(f"""%m = stablehlo.constant dense<[[2.0, 0.0], [0.0, 2.0]]> : tensor<2x2xf32>
+            %r = stablehlo.dot %m, %x : (tensor<2x2xf32>, {V}) -> {V}"""),
+        main(f"""%c = stablehlo.constant dense_resource<two> : {V}
+            %r = stablehlo.multiply %x, %c : {V}""")
+        + '{-# dialect_resources: { builtin: { two: "0x040000000000004000000040" } } #-}',
+        DOUBLE_HLO.partition("\n")[2],
+    ],
+    ids=[
+        "only function",
+        "mhlo",
+        "chlo",
+        "constant_like",
+        "broadcast",
+        "dot",
+        "resource",
+        "bare hlo",
+    ],
+)
+def test_other_spellings(backend, text):
+    assert_same(xc.loads(text).Compile(backend=backend)(X), 2 * X)
+
+
+def test_an_entry_is_chosen_by_name():
+    text = DOUBLE.replace("@main", "@double") + main(
+        f"%r = stablehlo.negate %x : {V}", name="negate"
+    )
+    assert_same(xc.loads(text, entry="negate").Compile()(X), -X)
+    with pytest.raises(xc.LoadError, match="choose the entry from double, negate"):
+        xc.loads(text)
+
+
+def test_tuples_in_a_file_become_the_signature_and_vanish_inside(backend):
+    text = """HloModule m
+    cond { s = (s32[], (f32[2])) parameter(0)
+      i = s32[] get-tuple-element(s), index=0
+      ROOT go = pred[] compare(i, s32[] constant(3)), direction=LT }
+    body { s = (s32[], (f32[2])) parameter(0)
+      i = s32[] get-tuple-element(s), index=0
+      t = (f32[2]) get-tuple-element(s), index=1
+      x = f32[2] get-tuple-element(t), index=0
+      ROOT r = (s32[], (f32[2])) tuple(s32[] add(i, s32[] constant(1)), (f32[2]) tuple(f32[2] add(x, x))) }
+    ENTRY e { s = (s32[], (f32[2])) parameter(0)
+      ROOT w = (s32[], (f32[2])) while(s), condition=cond, body=body }"""
+    computation = xc.loads(text)
+    assert not any("tuple" in name for name in computation.computation.op_names)
+    assert_same(computation.Compile(backend=backend)((1, (X,))), (np.int32(3), (4 * X,)))
+
+
+def test_what_xla_dumps_before_and_after_optimising_runs(tmp_path, backend):
+    def program(b, x):
+        y = b.Reshape(b.Tanh(b.Trans(x) @ x), (1, 0), (3, 12))
+        return b.Reduce(
+            y * np.arange(12, dtype="f4"), 0, reducer(lambda b, x, y: x + y), [0]
+        ), b.Trans(x) + 1
+
+    x = np.linspace(0, 1, 24, dtype="f4").reshape(4, 6)
+    flags = {
+        "xla_dump_large_constants": True,
+        "xla_dump_hlo_as_text": True,
+        "xla_dump_hlo_as_proto": True,
+    }
+    expected = compile_with(build(program, x), "cpu", xla_dump_to=tmp_path, xla_options=flags)(x)
+    dumps = [p for p in tmp_path.iterdir() if re.search(r"_optimizations\.(txt|hlo\.pb)$", p.name)]
+    assert len(dumps) == 4
+    for path in dumps:
+        for actual, wanted in zip(xc.load(path).Compile(backend=backend)(x), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, rtol=1e-5)
+
+
+def test_unknown_ops_and_attributes_are_carried_through():
+    text = main(f"""%0 = "acme.warp"(%x) <{{gear = 3 : i32}}> {{mode = #acme<fast>}} : ({V}) -> {V}
+        %r = stablehlo.negate %0 {{acme.hint = [1, "a\\FF", 2.5 : f16, unit]}} : {V}""")
+    computation = xc.loads(text)
+    warp, negate = computation.computation.walk()
+    assert dict(warp.attributes) == {"gear": 3, "mode": xc.ir.OpaqueAttribute("#acme.fast")}
+    assert negate.attributes["acme.hint"][:3] == (1, b"a\xff", 2.5)
+    assert xc.loads(computation.GetStableHloText()).Hash() == computation.Hash()
+    with pytest.raises(xc.UnsupportedError, match=r"acme.warp \(at <program>:2\)"):
+        computation.Compile(backend="interpreter")
+
+
+def test_dynamic_sizes_are_fixed_by_argument_shapes(backend):
+    dynamic = "tensor<?x2xf32>"
+    computation = xc.loads(
+        main(f"%r = stablehlo.add %x, %x : {dynamic}", f"%x: {dynamic}", dynamic)
+    )
+    assert computation.GetReturnValueShape() == xc.Shape("f32[?,2]")
+    assert_same(computation.Compile([xc.Shape("f32[1,2]")], backend=backend)(X[None]), 2 * X[None])
+    with pytest.raises(xc.ArgumentError, match="pass argument_shapes"):
+        computation.Compile(backend=backend)
+    with pytest.raises(xc.ArgumentError, match=r"must be f32\[\?,2\]"):
+        computation.Compile([xc.Shape("f32[1,3]")], backend=backend)
+
+
+def _npy():
+    stream = io.BytesIO()
+    np.save(stream, X)
+    return stream.getvalue()
+
+
+QUANTIZED = "tensor<2x!quant.uniform<i8:f32, 0.5:1>>"
+REFUSED = {
+    "is empty": " \n",
+    r"<program>:2:8: custom op 'stablehlo.plus' is unknown": DOUBLE.replace("add", "plus"),
+    "holds no function": "module {}",
+    "<program>:3: a constant is elided": DOUBLE_HLO.replace("parameter(0)", "constant({...})"),
+    "data of a f32.2. constant is not in the file": main(
+        f"%r = stablehlo.constant dense_resource<__elided__> : {V}"
+    ),
+    r"recursive calls \(main -> main\)": main(f"%r = call @main(%x) : ({V}) -> {V}"),
+    "quantized types": main(
+        f"%r = stablehlo.uniform_quantize %x : ({V}) -> {QUANTIZED}", result=QUANTIZED
+    ),
+    "does not fit the signature": f'module attributes {{xlacore.result = "[null, null]"}} {{ {DOUBLE} }}',
+    "a NumPy array": _npy(),
+    "a Python pickle": pickle.dumps(X),
+    "an ONNX model": b"\x08\x08\x12\x07pytorch",
+    "or it is truncated": build(lambda b, x: -x, X).GetSerializedProto()[:-30],
+    "cannot read <program>": DOUBLE_HLO[:-12],
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_be_loaded_says_why(cause):
+    with pytest.raises((xc.LoadError, xc.UnsupportedError), match=cause):
+        xc.loads(REFUSED[cause])
+
+
+def test_load_and_loads_are_told_apart(tmp_path):
+    with pytest.raises(xc.LoadError, match="use loads"):
+        xc.load(DOUBLE)
+    with pytest.raises(xc.LoadError, match="No such file"):
+        xc.load(tmp_path / "missing.mlir")
+    with pytest.raises(xc.XlaTypeError, match="try load"):
+        xc.loads(tmp_path)
