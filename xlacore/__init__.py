@@ -45,6 +45,7 @@ from xlacore.ir._shape import ProgramShape, Shape, shape_from_pyval
 from xlacore.runtime._backend import Backend
 from xlacore.runtime._buffer import Buffer
 from xlacore.runtime._device import Device, DeviceAssignment
+from xlacore.runtime._dlpack import SupportsDeviceArrays
 from xlacore.runtime._executable import Executable
 from xlacore.runtime._helpers import (
     execute_with_python_values,
@@ -102,6 +103,7 @@ __all__ = [
     "ScatterDimensionNumbers",
     "Shape",
     "ShapeError",
+    "SupportsDeviceArrays",
     "SupportsInspection",
     "UnsupportedError",
     "XlaError",

@@ -18,7 +18,7 @@ def test_a_buffer_shares_nothing_with_the_host(backend, count):
     buffer = backend.buffer_from_pyval(source)
     source[:] = 1
     buffer.to_py()[:] = 2
-    np.asarray(buffer)[:] = 3
+    np.array(buffer)[:] = 3
     assert not buffer.to_py().any()
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import dataclasses
+import functools
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -31,8 +33,10 @@ from xlacore.ir._signature import with_layouts
 from xlacore.ir._trees import check_tuple_depth
 from xlacore.ir._types import TensorType
 from xlacore.passes._rewrite import Pass
+from xlacore.runtime import _dlpack
 from xlacore.runtime._buffer import Buffer, TupleBuffer
 from xlacore.runtime._device import Device
+from xlacore.runtime._dlpack import ExchangeError, SupportsDeviceArrays
 from xlacore.runtime._executable import Executable
 from xlacore.runtime._options import CompileOptions, settle
 from xlacore.runtime._preparation import prepare
@@ -129,9 +133,41 @@ class Backend(abc.ABC):
         """Put an array, nested tuples of arrays, or None for a token, on a device.
 
         With ``force_copy=False`` the buffer may share the array's memory, which then must not
-        change while the buffer lives.
+        change while the buffer lives. An array in the memory of one of the backend's devices
+        stays there, unless `device` is another.
         """
+        if device is None and self._device_arrays is not None:
+            device = self._device_holding(pyval)
         return self._put_tree(pyval, self._local_device(device), not force_copy, 1)
+
+    def buffer_from_dlpack(
+        self, array: Any, device: Device | None = None, *, copy: bool | None = None
+    ) -> Buffer:
+        """Take an array of any library that has ``__dlpack__``, sharing its memory if possible.
+
+        ``copy=True`` never shares, and ``copy=False`` raises where it would have to copy. Shared
+        memory must not change while the buffer lives.
+        """
+        place = _dlpack.place_of(array)
+        device = self._local_device(self._device_holding(array) if device is None else device)
+        if _dlpack.is_on_device(array):
+            if self._device_arrays is None:
+                raise UnsupportedError(
+                    f"the backend {self} takes arrays in host memory only, "
+                    f"and this one is on the DLPack device {place}"
+                )
+            return self._import(array, device, copy)
+        with _taking(array):
+            view = as_array(_dlpack.import_host(array), "the array")
+        buffer = self._put_tree(view, device, not copy, 1)
+        buffer._is_exposed = not copy
+        converted = isinstance(array, np.ndarray) and not array.dtype.isnative
+        if copy is False and (converted or not buffer._is_at(view)):
+            raise ExchangeError(
+                f"the backend {self} cannot share this array's memory, for its place, strides or "
+                "alignment; leave out copy=False"
+            )
+        return buffer
 
     def make_tuple(self, c_buffers: Sequence[Buffer], device: Device | None = None) -> Buffer:
         """Join buffers of one device into a tuple, without copying them."""
@@ -205,12 +241,33 @@ class Backend(abc.ABC):
             return _join([self._put_tree(v, device, may_share, depth + 1) for v in pyval], device)
         if pyval is None:
             array, shape = None, Shape.token_shape()
+        elif self._device_arrays is not None and _dlpack.is_on_device(pyval):
+            return self._import(pyval, device, None if may_share else True)
         else:
             array = as_array(pyval, "the value")
             shape = shape_of(TensorType(array.dtype, array.shape))
             if self.supported_dtypes is not None and array.dtype not in self.supported_dtypes:
                 raise UnsupportedError(f"the backend {self} has no {array.dtype}")
         return self.buffer_class(device._placement(shape), self._put(array, device, may_share))
+
+    @functools.cached_property
+    def _device_arrays(self) -> SupportsDeviceArrays | None:
+        return self if isinstance(self, SupportsDeviceArrays) else None
+
+    def _device_holding(self, value: Any) -> Device | None:
+        arrays = self._device_arrays
+        if arrays is None or not _dlpack.is_on_device(value):
+            return None
+        place = _dlpack.place_of(value)
+        return next((d for d in self._local_devices if arrays.dlpack_device(d) == place), None)
+
+    def _import(self, array: Any, device: Device, copy: bool | None) -> Buffer:
+        assert self._device_arrays is not None
+        with _taking(array):
+            handle, type = self._device_arrays.import_array(array, device, copy)
+        buffer = self.buffer_class(device._placement(shape_of(type)), handle)
+        buffer._is_exposed = True  # even a copy comes from the other library's pool
+        return buffer
 
     def _put(self, array: Array | None, device: Device, may_share: bool) -> Any:
         try:
@@ -231,6 +288,17 @@ class Backend(abc.ABC):
                 executable = self.compile_for_devices(module, [device])
                 self._relayouts[device, source, target] = executable
         return executable._run([[handle]])[0][0]
+
+
+@contextlib.contextmanager
+def _taking(array: Any) -> Iterator[None]:
+    try:
+        yield
+    except XlaError:
+        raise
+    except Exception as error:
+        kind = type(array).__name__
+        raise ExchangeError(f"cannot take the {kind} by DLPack: {describe(error)}") from error
 
 
 def check_device_count(count: object) -> int:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from xlacore.ir._dtypes import Array
+from xlacore.ir._dtypes import Array, is_numpy_dtype
 from xlacore.ir._errors import (
     ArgumentError,
     BackendError,
@@ -19,8 +19,10 @@ from xlacore.ir._errors import (
     XlaTypeError,
     describe,
 )
-from xlacore.ir._shape import Shape, leaf_type
+from xlacore.ir._shape import Shape, leaf_type, shape_of
+from xlacore.runtime import _dlpack
 from xlacore.runtime._device import Device, Placement
+from xlacore.runtime._dlpack import HOST, ExchangeError, Place, Version
 
 if TYPE_CHECKING:
     from xlacore.runtime._backend import Backend
@@ -44,6 +46,8 @@ class Buffer(abc.ABC):
     _deleted_by: str | None = None
     _await_handle: Callable[[], Any] | None = None
     _sharers: weakref.WeakSet[Buffer] | None = None
+    _is_exposed = False
+    """Whether another library may be using the memory, so that no run may overwrite it."""
 
     def __init__(self, placement: Placement, handle: Any) -> None:
         self._placement = self._usable_as = placement
@@ -111,9 +115,57 @@ class Buffer(abc.ABC):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if not self.shape().is_array():
             raise XlaTypeError(f"a buffer of {self.shape()} is not an array; use to_py()")
-        if copy is False:
-            raise ArgumentError("a buffer becomes an array by copying, so copy=False is impossible")
-        return np.asarray(self.to_py(), dtype)
+        if copy is not False:
+            return np.asarray(self.to_py(), dtype)
+        if dtype is not None and np.dtype(dtype) != self.shape().numpy_dtype():
+            raise ArgumentError(f"{self} becomes {np.dtype(dtype)} only by copying")
+        try:
+            return self._host_array(copy=False)
+        except ExchangeError as error:  # NumPy expects a ValueError
+            raise ArgumentError(str(error)) from None
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """A read-only view of a host buffer. Without it, NumPy goes on to `__array__`."""
+        shape = self.shape()
+        on_host = shape.is_array() and self.backend._device_arrays is None
+        if not on_host or not is_numpy_dtype(shape.numpy_dtype()):
+            raise AttributeError(f"{self} has no __array_interface__")
+        array = self._host_array(copy=None)
+        # With an object in place of an address, the view holds the memory and not this buffer.
+        return {"version": 3, "shape": array.shape, "typestr": array.dtype.str, "data": array}
+
+    def __dlpack_device__(self) -> Place:
+        arrays = self.backend._device_arrays
+        return HOST if arrays is None else arrays.dlpack_device(self.device())
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: Version | None = None,
+        dl_device: Place | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Return a DLPack capsule, which stays valid if the buffer is deleted or donated."""
+        if not self.shape().is_array():
+            raise ExchangeError(f"only an array can cross by DLPack, and this is {self.shape()}")
+        _dlpack.check_dtype(self.shape().numpy_dtype())
+        own = self.__dlpack_device__()
+        place = own if dl_device is None else tuple(dl_device)
+        if place == HOST:
+            if stream not in (None, -1):
+                raise ArgumentError(f"host memory has no streams, but stream is {stream!r}")
+            return _dlpack.export_host(self._host_array(copy), max_version)
+        arrays = self.backend._device_arrays
+        if arrays is None or place != own:
+            raise ExchangeError(f"{self} cannot be exported to the DLPack device {place}")
+
+        def export() -> Any:
+            handle = self._own_copy(self._live_handle()) if copy else self._expose()
+            return arrays.export_array(handle, stream, max_version)
+
+        return self._use(export)
 
     def __copy__(self) -> Buffer:
         return self._share()
@@ -135,6 +187,42 @@ class Buffer(abc.ABC):
                 f"for a buffer of {type}"
             )
         return array
+
+    def _host_array(self, copy: bool | None) -> Array:
+        """Return the data in row-major order: a read-only view, unless it is or must be copied."""
+        on_device = self.backend._device_arrays is not None
+        if copy or (on_device and copy is None):
+            return np.array(self._view(), order="C")
+        if on_device:
+            raise ExchangeError(f"{self} reaches the host only by copying")
+        handle, view = self._use(self._expose), self._view()
+        if copy is False and not (view.flags.c_contiguous and self._is_at(view)):
+            raise ExchangeError(f"{self} is not row-major in host memory, so it must be copied")
+        return _dlpack.lend(np.asarray(view, order="C"), handle)
+
+    def _is_at(self, array: Array) -> bool:
+        return not array.size or self._view().ctypes.data == array.ctypes.data
+
+    def _live_handle(self) -> Any:
+        handle = self.handle
+        self._check_alive("the buffer")
+        return handle
+
+    def _expose(self) -> Any:
+        """Note that another library is about to see the memory, and return the handle."""
+        with ownership_lock:
+            for owner in self._sharers or [self]:
+                owner._is_exposed = True
+            return self._live_handle()
+
+    def _own_copy(self, handle: Any) -> Any:
+        """Return a handle to new memory, given this buffer's."""
+        backend, device, shape = self.backend, self.device(), self.shape()
+        if backend._device_arrays is not None:
+            return backend._relayout(handle, device, shape, shape)
+        copied = backend._put(type(self)(self._placement, handle)._view(), device, may_share=False)
+        plain = shape_of(leaf_type(shape))
+        return copied if shape == plain else backend._relayout(copied, device, plain, shape)
 
     def _use(self, action: Callable[[], T]) -> T:
         if self._usable_as is None:
@@ -165,6 +253,11 @@ class Buffer(abc.ABC):
         """Return a way to the handle that outlasts the buffer's deletion."""
         handle = self.handle
         return self._await_handle or (lambda: handle)
+
+    def _donation_getter(self) -> Callable[[], Any]:
+        """Like `_handle_getter`, for a run that may overwrite the memory."""
+        get = self._handle_getter()
+        return (lambda: self._own_copy(get())) if self._is_exposed else get
 
     def _share(self) -> Buffer:
         """Return a second owner of the same data."""

@@ -82,7 +82,10 @@ class Executable(abc.ABC):
     # Running.
 
     def __call__(self, *arguments: Any) -> Any:
-        """Run on whole arrays, and return an array or nested tuples of them."""
+        """Run on whole arrays, and return an array or nested tuples of them.
+
+        The results stay on the device if an argument was there.
+        """
         if len(self._local_replicas()) > 1:
             raise ArgumentError(
                 f"{self._signature.name} has {self.num_replicas()} replicas; give each its "
@@ -120,7 +123,7 @@ class Executable(abc.ABC):
         with ownership_lock:
             self._check_alive()
             buffers = list(map(self._signature.flatten_buffers, lists, self._local))
-            inputs = [[(b.shape(), b._handle_getter()) for b in flat] for flat in buffers]
+            inputs = [list(map(self._input, flat, range(len(flat)))) for flat in buffers]
             waits = any(b._await_handle for flat in buffers for b in flat)
             self._donate(buffers)
         results, wait = self._launch(inputs, in_background=waits or self._has_feeds)
@@ -210,7 +213,12 @@ class Executable(abc.ABC):
                 f"{signature.name} needs a list of arguments for each of its {len(replicas)} "
                 f"local replicas, but got {len(arguments)} lists"
             )
-        arrays = dict(zip(replicas, map(signature.flatten_arrays, arguments), strict=True))
+        library = self.backend._device_arrays
+        arrays: dict[int, list[Any]] = {}
+        for device, (replica, _) in self._local.items():
+            if replica not in arrays:
+                own = arguments[replicas.index(replica)]
+                arrays[replica] = signature.flatten_arrays(own, device if library else None)
         inputs = [self._upload(arrays[r], device, p) for device, (r, p) in self._local.items()]
         results, wait = self._launch(inputs, in_background=self._has_feeds)
         if wait:
@@ -218,12 +226,24 @@ class Executable(abc.ABC):
         shards: dict[int, dict[int, list[Buffer]]] = {replica: {} for replica in replicas}
         for (replica, partition), flat in zip(self._local.values(), results, strict=True):
             shards[replica][partition] = flat
+        if library and any(isinstance(a, Buffer) for flat in arrays.values() for a in flat):
+            return [signature.assemble(shards[r], library.as_device_array) for r in replicas]
         return [signature.assemble(shards[replica]) for replica in replicas]
+
+    def _input(self, buffer: Buffer, index: int) -> Input:
+        is_donated = index in self._signature.donated
+        return buffer.shape(), buffer._donation_getter() if is_donated else buffer._handle_getter()
 
     def _upload(self, arrays: Sequence[Any], device: Device, partition: int) -> list[Input]:
         inputs: list[Input] = []
         for index, whole in enumerate(arrays):
-            shard = self._signature.argument_shardings[index].cut(whole, partition)
+            sharding = self._signature.argument_shardings[index]
+            if isinstance(whole, Buffer):
+                if whole.device() is device and not sharding.is_tiled:
+                    inputs.append(self._input(whole, index))
+                    continue
+                whole = whole.to_py()
+            shard = sharding.cut(whole, partition)
             # The run ends before the caller gets its arrays back, so they can be lent.
             handle = self.backend._put(shard, device, index not in self._signature.donated)
             inputs.append(

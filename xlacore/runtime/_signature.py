@@ -1,7 +1,7 @@
 """What an executable takes and gives on each device, and checking arguments against that."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from xlacore.ir._trees import Tree, unflatten
 from xlacore.ir._types import TOKEN, TensorType
 from xlacore.runtime._buffer import Buffer
 from xlacore.runtime._device import Device
+from xlacore.runtime._dlpack import is_on_device
 from xlacore.runtime._preparation import is_donated
 
 
@@ -66,8 +67,11 @@ class Signature:
                 flat.append(leaf)
         return flat
 
-    def flatten_arrays(self, arguments: Sequence[Any]) -> list[Array | None]:
-        """Check whole Python values, and return their leaves as arrays, with None for a token."""
+    def flatten_arrays(self, arguments: Sequence[Any], device: Device | None = None) -> list[Any]:
+        """Check whole Python values, and return their leaves as arrays, with None for a token.
+
+        With a `device`, arrays in device memory become buffers on it.
+        """
         self._check_count(len(arguments))
         flat: list[Any] = []
         for index, (tree, value) in enumerate(zip(self.argument_trees, arguments, strict=True)):
@@ -75,15 +79,23 @@ class Signature:
         for index, (value, type) in enumerate(zip(flat, self.argument_types, strict=True)):
             ready = value.__class__ is np.ndarray and value.dtype == type.dtype
             if not ready or value.shape != type.dims or type == TOKEN:
-                flat[index] = _as_argument(value, type, f"{self._labels[index]} of {self.name}")
+                what = f"{self._labels[index]} of {self.name}"
+                if device is not None and is_on_device(value):
+                    flat[index] = device.backend.buffer_from_dlpack(value, device)
+                    _check_type(leaf_type(flat[index].shape()), type, what)
+                else:
+                    flat[index] = _as_argument(value, type, what)
         return flat
 
-    def assemble(self, shards: Mapping[int, Sequence[Buffer]]) -> Any:
+    def assemble(
+        self, shards: Mapping[int, Sequence[Buffer]], read: Callable[[Buffer], Any] | None = None
+    ) -> Any:
         """Return the whole result from the flat results of one replica's local partitions."""
         flat = []
         for index, sharding in enumerate(self.result_shardings):
             if not sharding.is_tiled:
-                flat.append(next(iter(shards.values()))[index].to_py())
+                buffer = next(iter(shards.values()))[index]
+                flat.append(read(buffer) if read else buffer.to_py())
                 continue
             holders = {sharding.tile_of(partition): partition for partition in shards}
             if len(holders) < math.prod(sharding.tiles):
@@ -138,8 +150,11 @@ def _as_argument(value: Any, type: TensorType, what: str) -> Array | None:
         raise ArgumentError(f"{what} must be {type}, but is a tuple; pass an array or a list")
     plain = is_untyped(value) and not isinstance(value, np.generic)
     array = as_array_of(value, type.dtype, what) if plain else as_array(value, what)
-    actual = TensorType(array.dtype, array.shape)
+    _check_type(TensorType(array.dtype, array.shape), type, what)
+    return array
+
+
+def _check_type(actual: TensorType, type: TensorType, what: str) -> None:
     if actual != type:
         remedy = f"; convert it with .astype('{type.dtype}')" if actual.dims == type.dims else ""
         raise ArgumentError(f"{what} must be {type}, but is {actual}{remedy}")
-    return array
