@@ -1,8 +1,11 @@
 """Helpers for the tests that exchange memory and code with other libraries."""
 
+import ctypes
+import functools
 import importlib.util
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +49,22 @@ def compile_library(source, output, *flags):
         pytest.skip("there is no C compiler")
     subprocess.run([compiler, "-shared", "-fPIC", *flags, "-o", output, source], check=True)
     return output
+
+
+@functools.cache
+def scale_handler():
+    """Return the handler of scale.c as a capsule."""
+    include = package_folder("jaxlib") / "include"
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(__file__).with_name("scale.c")
+        library = ctypes.CDLL(compile_library(source, f"{folder}/scale.so", f"-I{include}"))
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return new(("PyCapsule_New", ctypes.pythonapi))(library.scale, None, None)
+
+
+def cpu_library():
+    """Return the path of a PJRT C-API library that runs on the CPU."""
+    path = package_folder("xla_plugins") / "xla_cpu_pjrt" / "xla_cpu_pjrt.so"
+    if not path.exists():
+        pytest.skip("xla-cpu-pjrt is not installed")
+    return path

@@ -44,6 +44,7 @@ from xlacore.ir._errors import (
 from xlacore.ir._shape import ProgramShape, Shape, shape_from_pyval
 from xlacore.runtime._backend import Backend
 from xlacore.runtime._buffer import Buffer
+from xlacore.runtime._custom_calls import bind_custom_call, register_custom_call_target
 from xlacore.runtime._device import Device, DeviceAssignment
 from xlacore.runtime._dlpack import SupportsDeviceArrays
 from xlacore.runtime._executable import Executable
@@ -110,6 +111,7 @@ __all__ = [
     "XlaOp",
     "XlaTypeError",
     "bfloat16",
+    "bind_custom_call",
     "dtype_to_etype",
     "execute_with_python_values",
     "execute_with_python_values_replicated",
@@ -120,6 +122,7 @@ __all__ = [
     "load",
     "loads",
     "passes",
+    "register_custom_call_target",
     "register_local_backend_factory",
     "shape_from_pyval",
     "transfer_from_outfeed",

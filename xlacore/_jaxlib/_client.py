@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xlacore._jaxlib import _mlir
 from xlacore._jaxlib._cluster import Cluster
+from xlacore._jaxlib._library import Library
 from xlacore._jaxlib._loader import core, hlo, jaxlib_version, xla_client
 from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
-from xlacore.ir._errors import BackendError
+from xlacore.ir._errors import BackendError, UnsupportedError
 from xlacore.ir._types import TOKEN, Ints, TensorType
 
 _creator_pid: int | None = None
@@ -43,15 +45,23 @@ def _replicated_on(devices: Sequence[Any]) -> Any:
 
 
 class Client:
-    def __init__(self, client: Any, cluster: Cluster | None = None) -> None:
+    def __init__(
+        self,
+        client: Any,
+        cluster: Cluster | None = None,
+        library: Library | None = None,
+        is_compile_only: bool = False,
+    ) -> None:
         self._client = client
-        self.cluster = cluster
+        self.cluster, self.library, self.is_compile_only = cluster, library, is_compile_only
+        self.api = library.api if library else None
+        self.platform: str = client.platform
         self._devices = sorted(client.devices(), key=lambda d: (d.process_index, d.id))
         self._shardings = [_replicated_on([device]) for device in self._devices]
         self.host_id: int = client.process_index()
         hosts = [device.process_index for device in self._devices]
         self.device_counts = [hosts.count(host) for host in range(max(hosts) + 1)]
-        self.is_on_host: bool = client.platform == "cpu"
+        self.is_on_host = self.platform == "cpu"
 
     @classmethod
     def for_cpu(cls, device_count: int, cluster: Cluster | None) -> "Client":
@@ -59,8 +69,26 @@ class Client:
         distributed = cluster.cpu_client_arguments() if cluster else {}
         return cls(xla_client.make_cpu_client(num_devices=device_count, **distributed), cluster)
 
+    @classmethod
+    def for_library(
+        cls, path: Path, options: Mapping[str, Any], topology: Mapping[str, Any] | None
+    ) -> "Client":
+        check_not_forked()
+        library = Library.at(path)
+        if topology is None:
+            return cls(library.client(options), library=library)
+        return cls(library.compile_only_client(topology), library=library, is_compile_only=True)
+
+    def check_has_devices(self) -> None:
+        if self.is_compile_only:
+            raise UnsupportedError(
+                f"this backend only compiles for {self._devices[0].device_kind} and has no device "
+                "to run on; save the executable, and load it on a machine that has one"
+            )
+
     def put(self, array: Array, device_id: int, may_share: bool) -> Any:
         check_not_forked()
+        self.check_has_devices()
         return core.batched_device_put(
             _Aval(array.shape, array.dtype),
             self._shardings[device_id],
@@ -79,6 +107,31 @@ class Client:
         if self.is_on_host and is_row_major and is_numpy_dtype(type.dtype):
             return np.asarray(memoryview(array))
         return np.asarray(array._single_device_array_to_np_array_did_copy()[0])
+
+    def hardware_id(self, device_id: int) -> int:
+        self.check_has_devices()
+        return int(self._devices[device_id].local_hardware_id)
+
+    def import_stream(self, device_id: int) -> int:
+        """Return the stream on which XLA learns that an imported array is ready."""
+        return int(self._devices[device_id].get_stream_for_external_ready_events())
+
+    def from_dlpack(self, capsule: Any, device_id: int, stream: int) -> Any:
+        return core.dlpack_managed_tensor_to_buffer(capsule, self._devices[device_id], stream)
+
+    def to_dlpack(self, array: Any, stream: int | None, max_version: Ints | None) -> Any:
+        check_not_forked()
+        versioned = {"max_version": max_version} if jaxlib_version() >= (0, 12) else {}
+        return core.buffer_to_dlpack_managed_tensor(array, stream, **versioned)
+
+    def callback_place(self, context: Any, buffers: Sequence[Any]) -> tuple[int, int]:
+        """Return the ordinal of the device that a callback runs for, and XLA's stream."""
+        if hasattr(context, "device_ordinal"):  # jaxlib 0.10 lacks it
+            return context.device_ordinal, context.stream
+        return buffers[0].__dlpack_device__()[1] if buffers else self.hardware_id(0), context.stream
+
+    def register_ffi(self, name: str, handler: Any) -> None:
+        core.register_custom_call_target(name, handler, "cpu", 1)
 
     def joiner(self, type: TensorType, device_ids: Sequence[int]) -> Callable[..., Any]:
         """Return what makes one jaxlib array of a result, or of an argument's local shards."""
@@ -106,6 +159,8 @@ class Client:
         options.executable_build_options.use_spmd_partitioning = partition
         options.env_option_overrides = list(flags.items())
         devices = core.DeviceList(tuple(self._devices[id] for row in grid for id in row))
+        if self.is_compile_only:
+            return self._client.compile(_mlir.parse(text), devices, options)
         if callbacks:  # only the overload for a parsed module takes them
             return self._client.compile_and_load(_mlir.parse(text), devices, options, callbacks)
         return self._client.compile_and_load(text, devices, options)

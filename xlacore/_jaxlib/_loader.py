@@ -1,10 +1,12 @@
 """Importing jaxlib's private modules, quietly and late."""
 
+import contextlib
 import functools
 import importlib
 import os
 import re
 import threading
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -30,20 +32,27 @@ class _LazyModule:
         return value
 
 
-def _import(name: str) -> ModuleType:
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silence each copy of XLA that starts meanwhile. What it would log, it also raises."""
     with _import_lock:
-        # XLA reads its log level once, as it loads. What it would log, it also raises.
         quieten = _LOG_LEVEL not in os.environ
         if quieten:
             os.environ[_LOG_LEVEL] = "3"
         try:
-            importlib.import_module("jaxlib._jax")
-            return importlib.import_module(name)
-        except ImportError as error:
-            raise BackendError(f"cannot import {name} ({describe(error)}); {_TESTED}") from error
+            yield
         finally:
             if quieten:
                 os.environ.pop(_LOG_LEVEL, None)
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        with quiet():
+            importlib.import_module("jaxlib._jax")
+            return importlib.import_module(name)
+    except ImportError as error:
+        raise BackendError(f"cannot import {name} ({describe(error)}); {_TESTED}") from error
 
 
 core: Any = _LazyModule("_jax")

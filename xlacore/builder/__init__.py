@@ -2,6 +2,7 @@
 
 from xlacore.builder._collectives import Collectives
 from xlacore.builder._control import Control
+from xlacore.builder._custom_calls import CustomCalls
 from xlacore.builder._elementwise import Elementwise
 from xlacore.builder._indexing import Indexing
 from xlacore.builder._linalg import LinearAlgebra
@@ -25,6 +26,7 @@ class ComputationBuilder(
     Products,
     LinearAlgebra,
     Collectives,
+    CustomCalls,
 ):
     """Builds a `Computation`. Each method adds an op, or raises at once if its shapes are wrong.
 

@@ -1,20 +1,24 @@
 """The backend and its buffers."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from xlacore._jaxlib._client import Client, check_not_forked
 from xlacore._jaxlib._lapack import enable_lapack
+from xlacore._jaxlib._mlir import reraise_as
+from xlacore.formats._files import PathLike, as_path
 from xlacore.ir._dtypes import ELEMENT_TYPES, Array
-from xlacore.ir._errors import UnsupportedError
-from xlacore.ir._graph import Module
+from xlacore.ir._errors import BackendError, UnsupportedError
+from xlacore.ir._graph import Module, Operation
 from xlacore.ir._shape import leaf_type, row_major
 from xlacore.passes._rewrite import Pass
 from xlacore.pjrt._executable import PjrtExecutable
 from xlacore.pjrt._job import join_job
+from xlacore.pjrt._python_calls import Function, serve_on_host
 from xlacore.runtime._backend import Backend, check_device_count
 from xlacore.runtime._buffer import Buffer
+from xlacore.runtime._custom_calls import bind_custom_call, ffi_handler
 from xlacore.runtime._device import Device
 from xlacore.runtime._executable import Executable
 from xlacore.runtime._options import CompileOptions
@@ -47,10 +51,13 @@ class PjrtBackend(Backend):
     buffer_class = PjrtBuffer
     supported_dtypes = frozenset(row.dtype for row in ELEMENT_TYPES if row.bits != 6)
     supported_options = ("num_replicas", "num_partitions", "xla_options", "xla_dump_to")
+    _callback_platform = "cpu"
 
     def __init__(self, platform: str, client: Client, passes: Sequence[Pass]) -> None:
         super().__init__(platform, device_count=client.device_counts, host_id=client.host_id)
         self._client = client
+        self._flags: Mapping[str, Any] = {}
+        self._registered: set[str] = set()
         self.passes = tuple(passes)
 
     @classmethod
@@ -69,6 +76,32 @@ class PjrtBackend(Backend):
         cluster = join_job(coordinator, process_count, rank, peer_timeout)
         return cls("cpu", Client.for_cpu(count, cluster), passes)
 
+    @classmethod
+    def for_library(
+        cls,
+        path: PathLike,
+        *,
+        platform: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        passes: Sequence[Pass] = (),
+        xla_options: Mapping[str, Any] | None = None,
+        topology: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Return a backend on a shared library that implements PJRT's C API.
+
+        `options` go to the library's client, and `xla_options` under those of each compilation.
+        With a `topology`, the library's description of some devices, the backend only compiles.
+        """
+        file = as_path(path)
+        with reraise_as(BackendError, f"cannot start the PJRT library {file}"):
+            if not file.is_file():
+                raise BackendError(f"there is no PJRT library at {file}")
+            _check_named_values({**(options or {}), **(topology or {})})
+            client = Client.for_library(file.resolve(), options or {}, topology)
+        backend = cls(platform or client.platform, client, passes)
+        backend._flags = dict(xla_options or {})
+        return backend
+
     def put_array(self, array: Array, device: Device, may_share: bool) -> Any:
         return self._client.put(array, device.id, may_share)
 
@@ -76,18 +109,58 @@ class PjrtBackend(Backend):
         for type in module.types:
             if max(type.size, *type.dims, 0) > _MOST_ELEMENTS:
                 raise UnsupportedError(f"{type} is too large for XLA; the limit is 2**34 elements")
-        for target in _custom_call_targets(module):
+        return PjrtExecutable(self, module, options, self._link(module))
+
+    def _link(self, module: Module) -> bool:
+        """Get the targets of the custom calls ready, and return whether any is in Python."""
+        calls_python = False
+        for op in _custom_calls(module):
+            target = str(op.attributes["call_target_name"])
             if re.fullmatch(r"xla_\w*python_\w*callback", target):  # XLA would crash on it
                 raise UnsupportedError(
                     f"{module.name} calls a Python callback of the process that exported it"
                 )
-            if target.startswith("lapack_") and self._client.is_on_host:
+            if bind_custom_call(op, self._callback_platform):
+                calls_python = True
+            elif handler := ffi_handler(target, self._callback_platform):
+                if target not in self._registered:
+                    self._register_ffi(target, handler)
+                    self._registered.add(target)
+            elif target.startswith("lapack_") and self._client.library is None:
                 enable_lapack()
-        return PjrtExecutable(self, module, options, self._client)
+        return calls_python
+
+    def _register_ffi(self, name: str, handler: Any) -> None:
+        if self._client.library is not None:
+            raise UnsupportedError(f"the library of {self} cannot be given the handler {name!r}")
+        self._client.register_ffi(name, handler)
+
+    def _enable_callbacks(self) -> None:
+        if self._client.library is not None:
+            raise UnsupportedError(
+                f"the library of {self} cannot call Python, as feeds and Python custom calls need"
+            )
+
+    def _serve(
+        self,
+        function: Function | None,
+        context: Any,
+        operands: Sequence[Any],
+        results: Sequence[Any],
+    ) -> None:
+        serve_on_host(function, operands, results)
 
 
-def _custom_call_targets(module: Module) -> set[str]:
+def _check_named_values(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        is_list = isinstance(value, list | tuple) and all(isinstance(i, int) for i in value)
+        if not is_list and not isinstance(value, str | int | float):
+            raise BackendError(
+                f"the option {name} cannot be {value!r}; PJRT takes booleans, numbers, text and "
+                "lists of integers"
+            )
+
+
+def _custom_calls(module: Module) -> list[Operation]:
     ops = module.walk() if "stablehlo.custom_call" in module.op_names else ()
-    return {
-        str(op.attributes["call_target_name"]) for op in ops if op.name == "stablehlo.custom_call"
-    }
+    return [op for op in ops if op.name == "stablehlo.custom_call"]

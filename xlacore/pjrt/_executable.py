@@ -1,11 +1,17 @@
 """Compiling a module with XLA, and running the result."""
 
-import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from xlacore._jaxlib._client import Client, check_not_forked
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from xlacore._jaxlib._client import check_not_forked
+from xlacore._jaxlib._mlir import reraise_as
 from xlacore.ir._errors import ArgumentError, ExecutionError, UnsupportedError
 from xlacore.ir._graph import Module
 from xlacore.ir._groups import COLLECTIVE_OP_NAMES
@@ -15,17 +21,28 @@ from xlacore.ir._signature import with_layouts
 from xlacore.passes._partitioning import is_sharded, partitions_as_replicas, with_shard_signature
 from xlacore.pjrt._code_size import machine_code_size
 from xlacore.pjrt._feeds import FeedCallbacks
-from xlacore.runtime._backend import Backend
+from xlacore.pjrt._python_calls import PythonCalls
 from xlacore.runtime._executable import Executable
 from xlacore.runtime._inspection import HloModule, MemoryStats
 from xlacore.runtime._options import CompileOptions
 
+if TYPE_CHECKING:
+    from xlacore.pjrt._backend import PjrtBackend
+
+_CPU_FLAGS = "xlacore.cpu_flags"
+
 
 class PjrtExecutable(Executable):
     def __init__(
-        self, backend: Backend, module: Module, options: CompileOptions, client: Client
+        self, backend: PjrtBackend, module: Module, options: CompileOptions, calls_python: bool
     ) -> None:
         super().__init__(backend, module, options)
+        self._client = client = backend._client
+        attributes = dict(module.attributes)
+        cpu_flags = attributes.pop(_CPU_FLAGS, {})
+        if _CPU_FLAGS in module.attributes:
+            module = dataclasses.replace(module, attributes=MappingProxyType(attributes))
+        flags = {**(backend._flags if client.library else cpu_flags), **_flags(options)}
         # Drops "auto" and tiled layouts, which would be read as if they were row-major.
         shape = module.program_shape
         module = with_layouts(module, shape.parameter_shapes(), shape.result_shape())
@@ -33,10 +50,21 @@ class PjrtExecutable(Executable):
         ids = [id for row in grid for id in row]
         communicates = options.num_partitions > 1 or module.op_names & COLLECTIVE_OP_NAMES
         self._cluster = client.cluster if communicates else None
-        self._feeds = None
-        if self._has_feeds:
-            self._feeds = FeedCallbacks({place: d for d, place in self._local.items()}, options)
-            module = self._feeds.lower(module)
+        self._feeds: FeedCallbacks | None = None
+        self._calls: PythonCalls | None = None
+        self._callbacks: Sequence[Callable[..., Any]] = ()
+        if self._has_feeds or calls_python:
+            backend._enable_callbacks()
+            platform = backend._callback_platform
+            if self._has_feeds or (communicates and len(ids) > 1):
+                devices = {place: device for device, place in self._local.items()}
+                self._feeds = FeedCallbacks(platform, devices, options)
+            self._calls = PythonCalls(platform, backend._serve, self._feeds)
+            self._callbacks = self._calls.callbacks
+            module = self._calls.lower(module)
+            if self._feeds:
+                module = self._feeds.lower(module, others_may_fail=calls_python)
+        self._is_plain = self._is_single and not self._calls and not client.is_compile_only
         partition = options.num_partitions > 1 and is_sharded(module)
         if partition and options.num_replicas > 1:  # XLA aborts here on a tiled result
             module = with_shard_signature(module)
@@ -46,30 +74,43 @@ class PjrtExecutable(Executable):
             to_stablehlo(module, locations=True),
             grid,
             partition=partition,
-            flags=_flags(options),
-            callbacks=self._feeds.callbacks if self._feeds else (),
+            flags=flags,
+            callbacks=self._callbacks,
         )
         self._joiners = [client.joiner(leaf_type(s), ids) for s in self._signature.argument_shards]
         self._handlers = [client.joiner(leaf_type(s), ids) for s in self._signature.result_shards]
 
     def run_flat(self, arguments: list[list[Any]]) -> list[list[Any]]:
         check_not_forked()
-        if self._is_single and not self._feeds:
+        if self._is_plain:
             return [
                 self._loaded.execute_sharded(arguments[0]).consume_with_handlers(self._handlers)
             ]
+        self._client.check_has_devices()
         if self._cluster and (departed := self._cluster.departed):
             self._check_peers(departed)
         shards = zip(*arguments, strict=True)
         joined = [join(list(own)) for join, own in zip(self._joiners, shards, strict=True)]
-        if self._feeds is None:
+        if self._calls is None:
             results = self._loaded.execute_sharded(joined).disassemble_into_single_device_arrays()
         else:
-            with self._feeds.run():
-                run = self._loaded.execute_sharded(joined, with_tokens=True)
-                run.consume_token().block_until_ready()
-                results = run.disassemble_into_single_device_arrays()
+            results = self._run_with_callbacks(self._calls, joined)
         return [[shards[index] for shards in results] for index in range(len(arguments))]
+
+    def _run_with_callbacks(self, calls: PythonCalls, arguments: list[Any]) -> Any:
+        """Wait for the end, since XLA aborts if Python shuts down under a callback."""
+        try:
+            with self._feeds.run() if self._feeds else contextlib.nullcontext():
+                run = self._loaded.execute_sharded(arguments, with_tokens=True)
+                run.consume_token().block_until_ready()
+                if self._is_single:
+                    return [[result] for result in run.consume_with_handlers(self._handlers)]
+                return run.disassemble_into_single_device_arrays()
+        except Exception as error:
+            failure = calls.failure_behind(error)
+            if failure is None:
+                raise
+        raise failure
 
     def _check_peers(self, departed: Sequence[int]) -> None:
         devices, grid = self.backend.devices(), self.device_assignment().device_ids
@@ -85,15 +126,19 @@ class PjrtExecutable(Executable):
         return [HloModule(module.name, module.to_string()) for module in self._loaded.hlo_modules()]
 
     def inspect_cost(self) -> Mapping[str, float]:
-        return dict(self._loaded.cost_analysis())
+        with reraise_as(UnsupportedError, f"the backend {self.backend} gives no cost estimates"):
+            return dict(self._loaded.cost_analysis())
 
     def inspect_memory(self) -> MemoryStats:
         stats = self._loaded.get_compiled_memory_stats()
         return MemoryStats(**{name: getattr(stats, name) for name in MemoryStats.__annotations__})
 
     def inspect_code_size(self) -> int:
-        reported = int(self._loaded.size_of_generated_code_in_bytes())
-        return reported if reported > 0 else machine_code_size(self._loaded.serialize())
+        if self._client.is_compile_only:
+            reported = self._loaded.get_compiled_memory_stats().generated_code_size_in_bytes
+        else:
+            reported = self._loaded.size_of_generated_code_in_bytes()
+        return int(reported) if reported > 0 else machine_code_size(self._loaded.serialize())
 
 
 def _flags(options: CompileOptions) -> dict[str, Any]:

@@ -20,19 +20,22 @@ from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 from xlacore.runtime._device import Device
 from xlacore.runtime._options import CompileOptions
 
-_CALLBACK = "xla_ffi_python_cpu_callback"
 _PRED = TensorType(np.dtype(bool))
 
 
 class FeedCallbacks:
-    """Serves the feeds of one executable, whose runs never overlap.
+    """Serves the feeds of one executable, one run at a time.
 
     No callback raises, because the other devices would wait for this one in a collective for ever.
     After a failure, infeeds give zeros, outfeeds are dropped, all devices leave their loops at the
     same turn, and `run` raises.
     """
 
-    def __init__(self, devices: Mapping[tuple[int, int], Device], options: CompileOptions) -> None:
+    def __init__(
+        self, platform: str, devices: Mapping[tuple[int, int], Device], options: CompileOptions
+    ) -> None:
+        self._target = f"xla_ffi_python_{platform}_callback"
+        self._one_run = threading.Lock()
         self.callbacks: list[Callable[..., Any]] = []
         self._devices = devices
         self._timeout = options.infeed_timeout
@@ -41,19 +44,33 @@ class FeedCallbacks:
         self._turns: collections.Counter[Device] = collections.Counter()
         self._last_turn = 0
 
-    def lower(self, module: Module) -> Module:
+    def lower(self, module: Module, others_may_fail: bool) -> Module:
         if is_sharded(module):
-            raise UnsupportedError("Infeed and Outfeed cannot be combined with shardings")
-        loops = ["stablehlo.while"] if "stablehlo.infeed" in module.op_names else []
+            raise UnsupportedError(
+                "Infeed, Outfeed and Python custom calls cannot be combined with shardings"
+            )
+        may_fail = others_may_fail or "stablehlo.infeed" in module.op_names
+        loops = ["stablehlo.while"] if may_fail else []
         return rewrites("stablehlo.infeed", "stablehlo.outfeed", *loops)(self._lower)(module)
 
     @contextlib.contextmanager
     def run(self) -> Iterator[None]:
-        self._failure = None
-        self._turns.clear()
-        yield
-        if self._failure is not None:
-            raise self._failure
+        with self._one_run:
+            self._failure = None
+            self._turns.clear()
+            yield
+            if self._failure is not None:
+                raise self._failure
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
+    def fail(self, failure: XlaError) -> None:
+        with self._lock:
+            if self._failure is None:
+                self._last_turn = max(self._turns.values(), default=0)
+                self._failure = failure
 
     def _lower(self, op: Operation, emit: Rewriter) -> Replacement:
         types = [result.type for result in op.results]
@@ -91,7 +108,7 @@ class FeedCallbacks:
             emit("replica_id"),
             emit("partition_id"),
             result_types=result_types,
-            call_target_name=_CALLBACK,
+            call_target_name=self._target,
             has_side_effect=True,
             api_version=4,
             backend_config=MappingProxyType({"index": np.uint64(len(self.callbacks) - 1)}),
@@ -102,10 +119,7 @@ class FeedCallbacks:
             try:
                 return [token, *map(np.array, device.feeds.take_infeed(types, self._timeout))]
             except XlaError as failure:
-                with self._lock:
-                    if self._failure is None:
-                        self._last_turn = max(self._turns.values(), default=0)
-                        self._failure = failure
+                self.fail(failure)
         return [token, *(np.zeros(type.dims, type.dtype) for type in types)]
 
     def _put(self, device: Device, token: None, *arrays: Any) -> list[Any]:

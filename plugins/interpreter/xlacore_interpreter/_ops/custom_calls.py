@@ -1,4 +1,4 @@
-"""The custom calls that exported programs rely on."""
+"""The custom calls that users register, and those that exported programs rely on."""
 
 import functools
 import re
@@ -65,6 +65,11 @@ _TARGETS: dict[str, Kernel] = {
 
 
 def _make_kernel(op: ir.Operation) -> Kernel:
+    if call := xlacore.bind_custom_call(op, "interpreter") or xlacore.bind_custom_call(op, "cpu"):
+        # Copies both ways, since the function may write to any array that it has seen.
+        return lambda *operands: [
+            np.array(r) for r in call(*(np.array(o, order="C") for o in operands))
+        ]
     target = op.attributes["call_target_name"]
     name = re.sub(r"lapack_[sdcz](\w+)_ffi", r"\1", str(target))
     if target in _TARGETS:
@@ -75,7 +80,8 @@ def _make_kernel(op: ir.Operation) -> Kernel:
         routine = functools.partial(ROUTINES[name], **(op.attributes["backend_config"] or {}))
         return lambda *operands: for_each_matrix(routine, operands, [r.type for r in op.results])
     raise xlacore.UnsupportedError(
-        f"the interpreter does not know the custom call {target!r} (at {op.location})"
+        f"the interpreter does not know the custom call {target!r} (at {op.location}); "
+        "give it a Python function with register_custom_call_target"
     )
 
 

@@ -1,0 +1,117 @@
+"""What the backends on XLA's GPU libraries share: streams, device memory and callbacks."""
+
+import abc
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xlacore._jaxlib._client import check_not_forked
+from xlacore.ir._errors import ArgumentError, ExecutionError
+from xlacore.ir._types import TensorType
+from xlacore.pjrt._backend import PjrtBackend
+from xlacore.pjrt._python_calls import Function
+from xlacore.runtime._buffer import Buffer
+from xlacore.runtime._device import Device
+from xlacore.runtime._dlpack import ExchangeError, Place, Tensor, Version, is_on_device, place_of
+
+_ALIGNMENT = 16  # what XLA's kernels assume of an argument
+
+
+class PjrtGpuBackend(PjrtBackend):
+    """A subclass supplies the vendor's part, which is mostly its array library."""
+
+    _callback_platform = "gpu"
+
+    # What a plugin fills in.
+
+    dlpack_device_type: int
+
+    @abc.abstractmethod
+    def register_handler(self, api: Any, name: str, handler: Any) -> None:
+        """Give an FFI handler to the library whose ``PJRT_Api`` is in the capsule `api`."""
+
+    @abc.abstractmethod
+    def enable_callbacks(self, api: Any) -> None:
+        """Register the handlers through which XLA calls Python. It may be called repeatedly."""
+
+    @abc.abstractmethod
+    def select(self, ordinal: int, stream: int | None) -> contextlib.AbstractContextManager[Any]:
+        """Make a device current for the array library, and a stream if one is given."""
+
+    @abc.abstractmethod
+    def view_array(self, producer: Any) -> Any:
+        """Return the array library's view of a DLPack producer."""
+
+    @abc.abstractmethod
+    def as_device_array(self, buffer: Buffer) -> Any:
+        """Return a view of the buffer, or `to_py()` if the array library lacks its type."""
+
+    # `SupportsDeviceArrays`.
+
+    def dlpack_device(self, device: Device) -> Place:
+        return self.dlpack_device_type, self._client.hardware_id(device.id)
+
+    def import_array(self, array: Any, device: Device, copy: bool | None) -> tuple[Any, TensorType]:
+        place = self.dlpack_device(device)
+        # A producer orders the stream that it is given after its current one on this device.
+        with self.select(place[1], None):
+            if not copy and place_of(array) == place:
+                if imported := self._import_in_place(array, device):
+                    return imported
+            if copy is False:
+                raise ExchangeError(
+                    f"the array must be copied, because it is not on {device}, not row-major or "
+                    f"not aligned to {_ALIGNMENT} bytes; leave out copy=False"
+                )
+            if imported := self._import_in_place(self.view_array(array).copy(order="C"), device):
+                return imported
+        raise ExchangeError("even a copy of the array is not row-major and aligned")
+
+    def export_array(self, handle: Any, stream: int | None, max_version: Version | None) -> Any:
+        if stream is not None and (not isinstance(stream, int) or stream < -1 or stream == 0):
+            raise ArgumentError(f"stream must be None, -1, 1, 2 or a handle, not {stream!r}")
+        # XLA would take -1 for a handle. Waiting on the host serves every stream.
+        return self._client.to_dlpack(handle, None if stream == -1 else stream, max_version)
+
+    def _import_in_place(self, array: Any, device: Device) -> tuple[Any, TensorType] | None:
+        check_not_forked()
+        stream = self._client.import_stream(device.id)
+        try:
+            capsule = array.__dlpack__(stream=stream)
+        except BufferError:  # read-only memory needs DLPack 1, which jaxlib 0.10 lacks
+            return None
+        tensor = Tensor.inside(capsule)
+        type = tensor.type()
+        if not type.size:
+            return self.put_array(np.empty(type.dims, type.dtype), device, False), type
+        if not tensor.is_row_major() or not tensor.is_aligned(_ALIGNMENT):
+            return None
+        return self._client.from_dlpack(capsule, device.id, stream), type
+
+    # Custom calls.
+
+    def _register_ffi(self, name: str, handler: Any) -> None:
+        self.register_handler(self._client.api, name, handler)
+
+    def _enable_callbacks(self) -> None:
+        self.enable_callbacks(self._client.api)
+
+    def _serve(
+        self,
+        function: Function | None,
+        context: Any,
+        operands: Sequence[Any],
+        results: Sequence[Any],
+    ) -> None:
+        ordinal, stream = self._client.callback_place(context, [*operands, *results])
+        with self.select(ordinal, stream):
+            values = function(*map(self.view_array, operands)) if function else [0] * len(results)
+            for index, (result, value) in enumerate(zip(results, values, strict=True)):
+                if function and not is_on_device(value):
+                    raise ExecutionError(
+                        f"result {index} of a custom call on {self} must be in device memory, "
+                        f"but is a {type(value).__module__}.{type(value).__name__}"
+                    )
+                self.view_array(result)[...] = value
