@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from xlacore_gpu import _wheels
+
 
 def aligned(array):
     """Return a copy at a multiple of 64 bytes, which XLA can use in place."""
@@ -68,3 +70,11 @@ def cpu_library():
     if not path.exists():
         pytest.skip("xla-cpu-pjrt is not installed")
     return path
+
+
+def cuda_version():
+    """Return the major version of the CUDA packages. Skips the test if there are none."""
+    try:
+        return _wheels.find()[0].cuda
+    except ModuleNotFoundError:
+        pytest.skip("the CUDA packages are not installed")

@@ -1,0 +1,95 @@
+"""The backend and its buffers."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import xlacore
+from xlacore.pjrt import PjrtBuffer, PjrtGpuBackend
+from xlacore_gpu import _cupy
+
+_TYPED_FFI = 1
+
+
+class GpuBuffer(PjrtBuffer):
+    def to_cupy(self) -> Any:
+        """Return a CuPy view, ready on CuPy's current stream. Do not write to it."""
+        shape = self.shape()
+        if shape.is_array() and not _cupy.has_dtype(shape.numpy_dtype()):
+            raise xlacore.UnsupportedError(f"CuPy has no {shape.numpy_dtype()}; use to_py()")
+        return _cupy.view(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        shape = self.shape()
+        if not shape.is_array() or shape.numpy_dtype().type.__module__ != "numpy":
+            raise AttributeError(f"{self} has no __cuda_array_interface__; use DLPack")
+        # The consumer keeps only this object, so the view has to hold the memory past delete().
+        self._viewed = self.to_cupy()
+        self.block_host_until_ready()  # not every consumer honours a stream
+        return {**self._viewed.__cuda_array_interface__, "stream": None}
+
+
+class GpuBackend(PjrtGpuBackend):
+    buffer_class = GpuBuffer
+    dlpack_device_type = 2
+    cuda: int
+    """The major version of CUDA that the packages are for."""
+
+    def compile_to_ptx(
+        self,
+        computation: xlacore.Computation,
+        compile_options: xlacore.CompileOptions | None = None,
+    ) -> str:
+        """Return the PTX modules that XLA generates, one after another."""
+        options = xlacore.CompileOptions() if compile_options is None else compile_options
+        if not isinstance(options, xlacore.CompileOptions):
+            raise xlacore.XlaTypeError(f"expected CompileOptions, not {type(options).__name__}")
+        flags = {**options.xla_options, "xla_dump_emitter_re": "ptx"}
+        with tempfile.TemporaryDirectory() as folder:
+            dumping = dataclasses.replace(options, xla_dump_to=folder, xla_options=flags)
+            self.compile(computation, dumping)
+            files = sorted(Path(folder).glob("*.ptx"), key=_numbers_in_name)
+            return "\n".join(filter(None, map(Path.read_text, files)))
+
+    def register_handler(self, api: Any, name: str, handler: Any) -> None:
+        _extension(self.cuda).register_custom_call_target(api, name, handler, "CUDA", _TYPED_FFI)
+
+    def enable_callbacks(self, api: Any) -> None:
+        _register_callbacks(self.cuda, api)
+
+    def select(self, ordinal: int, stream: int | None) -> contextlib.AbstractContextManager[Any]:
+        return _cupy.select(ordinal, stream)
+
+    def view_array(self, producer: Any) -> Any:
+        return _cupy.view(producer)
+
+    def as_device_array(self, buffer: xlacore.Buffer) -> Any:
+        shape = buffer.shape()
+        if not shape.is_array() or not _cupy.has_dtype(shape.numpy_dtype()):
+            return buffer.to_py()
+        buffer.block_host_until_ready()  # a stream that waits would not hear of a failure
+        return _cupy.view(buffer)
+
+
+def _numbers_in_name(path: Path) -> list[int]:
+    return list(map(int, re.findall(r"\d+", path.name)))
+
+
+def _extension(cuda: int) -> Any:
+    return importlib.import_module(f"jax_cuda{cuda}_plugin.cuda_plugin_extension")
+
+
+@functools.cache
+def _register_callbacks(cuda: int, api: Any) -> None:
+    extension = _extension(cuda)
+    for name, description in extension.ffi_types().items():
+        extension.register_custom_type(api, name, description)
+    for name in ("xla_buffer_python_gpu_callback", "xla_ffi_python_gpu_callback"):
+        handler = extension.ffi_handlers()[name]
+        extension.register_custom_call_target(api, name, handler, "CUDA", _TYPED_FFI)

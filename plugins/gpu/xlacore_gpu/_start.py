@@ -1,0 +1,95 @@
+"""From the backend's options to a running client, checking each need in turn."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import xlacore
+from xlacore import passes
+from xlacore_gpu import _driver, _targets, _wheels
+from xlacore_gpu._backend import GpuBackend
+
+_ALLOCATORS = ("default", "bfc", "cuda_async", "platform", "vmm")
+_MOST_DEVICES = 1024
+
+
+def start(
+    *,
+    target: str | None = None,
+    device_count: int | None = None,
+    visible_devices: Sequence[int] | int | None = None,
+    allocator: str | None = None,
+    preallocate: bool | None = None,
+    memory_fraction: float | None = None,
+) -> GpuBackend:
+    installed = _wheels.find()
+    if device_count is not None and not (
+        _is_int(device_count) and 0 < device_count <= _MOST_DEVICES
+    ):
+        raise xlacore.ArgumentError(
+            f"device_count must be 1 to {_MOST_DEVICES}, not {device_count!r}"
+        )
+    if target is not None:
+        if any(v is not None for v in (visible_devices, allocator, preallocate, memory_fraction)):
+            raise xlacore.ArgumentError("a target has no card, so it takes only device_count")
+        topology = _targets.topology(target, device_count or 1)
+        installed[0].load_runtime()
+        return _backend(installed[0], topology=topology)
+    options = memory_options(allocator, preallocate, memory_fraction)
+    cuda = _driver.newest_supported([wheels.cuda for wheels in installed])
+    options["visible_devices"] = _choose(visible_devices, device_count, _driver.device_count())
+    wheels = next(wheels for wheels in installed if wheels.cuda == cuda)
+    wheels.load_libraries()
+    return _backend(wheels, options=options)
+
+
+def _backend(wheels: _wheels.Wheels, **client: Any) -> GpuBackend:
+    backend = GpuBackend.for_library(
+        wheels.plugin,
+        platform="gpu",
+        passes=(passes.expand_dynamic_ops, *passes.xla_fixes()),
+        # Otherwise a ptxas on PATH, of any version, would win over the wheel's.
+        xla_options={"xla_gpu_cuda_data_dir": str(wheels.toolkit)},
+        **client,
+    )
+    backend.cuda = wheels.cuda
+    return backend
+
+
+def memory_options(
+    allocator: str | None, preallocate: bool | None, fraction: float | None
+) -> dict[str, Any]:
+    if allocator is not None and allocator not in _ALLOCATORS:
+        raise xlacore.ArgumentError(
+            f"allocator must be one of {', '.join(_ALLOCATORS)}, not {allocator!r}"
+        )
+    if not isinstance(preallocate, bool | None):
+        raise xlacore.ArgumentError(f"preallocate must be true or false, not {preallocate!r}")
+    # XLA would reserve three quarters of the card, and leave CuPy the rest.
+    options: dict[str, Any] = {
+        "allocator": allocator or "default",
+        "preallocate": bool(preallocate),
+    }
+    if fraction is not None:
+        if not isinstance(fraction, int | float) or not 0 < fraction <= 1:
+            raise xlacore.ArgumentError(
+                f"memory_fraction must be above 0 and at most 1, not {fraction!r}"
+            )
+        options["memory_fraction"] = float(fraction)
+    return options
+
+
+def _choose(visible: Sequence[int] | int | None, count: int | None, present: int) -> list[int]:
+    chosen = list(range(present)) if visible is None else visible
+    chosen = list(chosen) if isinstance(chosen, list | tuple) else [chosen]  # type: ignore[list-item]
+    valid = all(_is_int(ordinal) and 0 <= ordinal < present for ordinal in chosen)
+    if not chosen or not valid or len(set(chosen)) < len(chosen):
+        raise xlacore.ArgumentError(
+            f"visible_devices must be distinct numbers from 0 to {present - 1}, not {visible!r}"
+        )
+    if count is not None and count > len(chosen):
+        raise xlacore.ArgumentError(f"device_count is {count}, but {len(chosen)} GPUs are visible")
+    return sorted(chosen)[:count]
+
+
+def _is_int(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)

@@ -1,0 +1,231 @@
+import inspect
+import re
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import cupy_stand_in as cupy
+import xlacore as xc
+from cupy_stand_in import IMPORT_STREAM, LEGACY_STREAM, RUN_STREAM, calls
+from interop import Producer, aligned
+from support import assert_same, build, compile_with
+from xlacore_gpu import _cupy
+
+GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
+HAND_OVER = [("cupy exports", IMPORT_STREAM, 0), ("xla imports", IMPORT_STREAM, 0)]
+
+
+@pytest.fixture(scope="module")
+def two_devices():
+    return cupy.on_cpu_client(2)
+
+
+@pytest.fixture
+def gpu(two_devices, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    calls.clear()
+    return two_devices
+
+
+def on_device(array=GRID, ordinal=0):
+    return cupy.ndarray(aligned(array), ordinal)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, xc.bfloat16])
+def test_a_round_trip_copies_nothing_and_orders_the_streams(gpu, dtype):
+    source = on_device(GRID.astype(dtype))
+    buffer = gpu.buffer_from_dlpack(source, copy=False)
+    with cupy.Stream(99):
+        view = buffer.to_cupy()
+    assert calls == [*HAND_OVER, ("xla exports", 99)]
+    assert np.shares_memory(view.host, source.host)
+    assert_same(cupy.from_dlpack(buffer).host, GRID.astype(dtype))
+
+
+def test_buffer_from_pyval_copies_on_the_device_unless_told_not_to(gpu):
+    source = on_device()
+    copied = gpu.buffer_from_pyval(source)
+    assert calls == [("cupy copies", "C", 0), *HAND_OVER]
+    shared, _ = gpu.buffer_from_pyval((source, GRID), force_copy=False).destructure()
+    assert np.shares_memory(shared.to_cupy().host, source.host)
+    source.host[:] = 0
+    assert_same(copied.to_py(), GRID)
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [lambda a: a.T, lambda a: a[:, ::2], lambda a: a[::-1], lambda a: a.ravel()[1:]],
+    ids=["transposed", "strided", "reversed", "misaligned"],
+)
+def test_awkward_input_is_copied_or_refused(gpu, pick):
+    source = cupy.ndarray(pick(aligned(GRID)))
+    doubled = build(lambda b, x: x + x, source.host).Compile(backend=gpu)(source)
+    assert ("cupy copies", "C", 0) in calls
+    assert_same(doubled.host, pick(GRID) * 2)
+    with pytest.raises(BufferError, match="must be copied"):
+        gpu.buffer_from_dlpack(source, copy=False)
+
+
+def test_scalars_empty_and_read_only_arrays(gpu):
+    frozen = on_device()
+    frozen.host.flags.writeable = False
+    for source in on_device(GRID[1, 1, ...]), on_device(GRID[:0]), frozen:
+        assert_same(gpu.buffer_from_dlpack(source).to_py(), source.host)
+
+
+def test_a_copy_that_is_no_better_is_refused(gpu, monkeypatch):
+    monkeypatch.setattr(cupy.ndarray, "copy", lambda self, order: self)
+    with pytest.raises(BufferError, match="even a copy"):
+        gpu.buffer_from_dlpack(cupy.ndarray(aligned(GRID).T))
+
+
+def test_an_array_stays_on_its_card_unless_another_is_named(gpu):
+    buffer = gpu.buffer_from_pyval(on_device(ordinal=1), force_copy=False)
+    assert (buffer.device().id, buffer.__dlpack_device__()) == (1, (2, 1))
+    assert calls == [("cupy exports", IMPORT_STREAM, 1), ("xla imports", IMPORT_STREAM, 1)]
+    calls.clear()
+    assert gpu.buffer_from_dlpack(on_device(ordinal=1), gpu.devices()[0]).device().id == 0
+    assert calls == [("cupy copies", "C", 0), *HAND_OVER]
+
+
+def test_calling_an_executable_keeps_arrays_off_the_host(gpu, monkeypatch):
+    executable = build(lambda b, x, y: (x + y, x), GRID, GRID).Compile(backend=gpu)
+    assert_same(executable(GRID, GRID), (GRID * 2, GRID))
+    for name in "put", "read":
+        monkeypatch.delattr(xc.pjrt._backend.Client, name)
+    total, same = executable(on_device(), on_device())
+    assert calls == [*HAND_OVER * 2, *[("xla exports", LEGACY_STREAM)] * 2]
+    assert_same((total.host, same.host), (GRID * 2, GRID))
+    with pytest.raises(xc.ArgumentError, match=r"argument 1 .* must be f32\[4,6\], but is f64"):
+        executable(on_device(), on_device(GRID.astype("f8")))
+
+
+def test_each_replica_takes_its_own_array(gpu):
+    executable = compile_with(build(lambda b, x: b.CrossReplicaSum(x), GRID), gpu, num_replicas=2)
+    arguments = [[on_device()], [on_device(GRID * 2, ordinal=1)]]
+    results = xc.execute_with_python_values_replicated(executable, arguments)
+    assert [result.ordinal for result in results] == [0, 1]
+    assert_same(results[1].host, GRID * 3)
+
+
+def test_a_tiled_argument_is_cut_on_the_host(gpu):
+    def negate(b):
+        b.SetSharding(xc.OpSharding(xc.OpSharding.Type.OTHER, [2, 1], [0, 1]))
+        return -b.ParameterWithShape(xc.shape_from_pyval(GRID))
+
+    assert_same(compile_with(build(negate), gpu, num_partitions=2)(on_device()), -GRID)
+
+
+def test_types_that_cupy_lacks(gpu):
+    narrow = ml_dtypes.float8_e5m2
+    executable = build(lambda b, x: b.ConvertElementType(x, narrow), GRID).Compile(backend=gpu)
+    assert_same(executable(on_device()), GRID.astype(narrow))
+    buffer = gpu.buffer_from_pyval(GRID.astype(narrow))
+    assert not hasattr(buffer, "__cuda_array_interface__")
+    with pytest.raises(xc.UnsupportedError, match="CuPy has no float8_e5m2"):
+        buffer.to_cupy()
+
+
+@pytest.mark.parametrize(("asked", "passed"), [(None, None), (-1, None), (1, 1), (2, 2), (9, 9)])
+def test_the_consumers_stream_reaches_xla(gpu, asked, passed):
+    gpu.buffer_from_pyval(GRID).__dlpack__(stream=asked)
+    assert calls == [("xla exports", passed)]
+
+
+@pytest.mark.parametrize("stream", [0, -2, "default"])
+def test_streams_that_dlpack_forbids(gpu, stream):
+    with pytest.raises(xc.ArgumentError, match="stream must be"):
+        gpu.buffer_from_pyval(GRID).__dlpack__(stream=stream)
+
+
+def test_copies_on_export(gpu):
+    source = on_device()
+    buffer = gpu.buffer_from_dlpack(source)
+    on_host = np.from_dlpack(buffer, device="cpu")
+    for copy in cupy.from_dlpack(buffer, copy=True).host, on_host, np.asarray(buffer):
+        assert_same(copy, GRID)
+        assert not np.shares_memory(copy, source.host)
+    with pytest.raises(BufferError, match="only by copying"):
+        np.from_dlpack(buffer, device="cpu", copy=False)
+
+
+def test_views_survive_deletion_and_donation(gpu):
+    negate = compile_with(build(lambda b, x: -x, GRID), gpu, donated_arguments=[0])
+    source, donated, deleted = on_device(), *map(gpu.buffer_from_pyval, [GRID, GRID])
+    view, interface = donated.to_cupy(), deleted.__cuda_array_interface__
+    assert (interface["version"], interface["stream"]) == (3, None)
+    deleted.delete()
+    assert_same(negate.Execute([donated]).to_py(), -GRID)
+    assert_same(negate(source).host, -GRID)
+    described = np.asarray(type("Consumer", (), {"__array_interface__": interface})())
+    assert_same((view.host, source.host, described), (GRID, GRID, GRID))
+
+
+def test_a_callback_gets_device_arrays_on_xlas_stream(gpu):
+    def double(x):
+        calls.append((type(x), cupy.streams[-1]))
+        return cupy.ndarray(x.host * 2)
+
+    xc.register_custom_call_target("on_device", double)
+    computation = build(lambda b, x: -b.CustomCall("on_device", [x], b.GetShape(x)), GRID)
+    assert_same(gpu.compile_for_devices(computation, [gpu.devices()[1]])(GRID), -GRID * 2)
+    assert calls[0] == (cupy.ndarray, RUN_STREAM)
+    assert calls[1][:2] == ("cupy assigns", RUN_STREAM)
+    assert cupy.streams == [LEGACY_STREAM]
+
+
+def test_a_callback_must_return_device_memory(gpu):
+    xc.register_custom_call_target("on_host", lambda x: GRID)
+    computation = build(lambda b, x: b.CustomCall("on_host", [x], b.GetShape(x)), GRID)
+    with pytest.raises(xc.ExecutionError, match="must be in device memory, but is a numpy.ndarray"):
+        computation.Compile(backend=gpu)(GRID)
+
+
+def test_another_librarys_array_needs_cupy_only_to_be_copied(gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert_same(gpu.buffer_from_dlpack(Producer(on_device())).to_py(), GRID)
+    with pytest.raises(xc.UnsupportedError, match="this needs CuPy"):
+        gpu.buffer_from_dlpack(Producer(on_device()), copy=True)
+
+
+@pytest.fixture
+def real_cupy():
+    return pytest.importorskip("cupy")
+
+
+def parameters_of(function):
+    """Compiled functions have their signature in the first line of their docstring."""
+    try:
+        text = str(inspect.signature(function))
+    except ValueError:
+        text = function.__doc__.splitlines()[0]
+    listed = re.sub(r"\b(self|cls|tuple)\b,? ?", "", text[text.index("(") + 1 : text.rindex(")")])
+    return listed.replace("u'", "'")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "from_dlpack",
+        "ndarray.copy",
+        "ndarray.__dlpack__",
+        "cuda.Device",
+        "cuda.Stream.from_external",
+    ],
+)
+def test_the_stand_in_has_cupys_signatures(real_cupy, name):
+    real, own = real_cupy, cupy
+    for part in name.split("."):
+        real, own = getattr(real, part), getattr(own, part)
+    assert parameters_of(own) == parameters_of(real)
+
+
+def test_cupy_has_the_stand_ins_protocols_and_takes_our_stream(real_cupy):
+    special = [name for name in vars(cupy.ndarray) if name not in ("__dict__", "__weakref__")]
+    assert [name for name in special if not hasattr(real_cupy.ndarray, name)] == []
+    assert hasattr(real_cupy.cuda.Device, "__enter__")
+    stream = real_cupy.cuda.Stream.from_external(_cupy._XlaStream(RUN_STREAM))
+    assert stream.ptr == RUN_STREAM
+    assert hasattr(stream, "__enter__")
