@@ -57,6 +57,7 @@ from xlacore.runtime._helpers import (
 )
 from xlacore.runtime._hooks import hookimpl
 from xlacore.runtime._inspection import HloModule, MemoryStats, SupportsInspection
+from xlacore.runtime._loading import load_executable
 from xlacore.runtime._options import CompileOptions
 from xlacore.runtime._registry import (
     BackendStatus,
@@ -64,6 +65,7 @@ from xlacore.runtime._registry import (
     list_backends,
     register_local_backend_factory,
 )
+from xlacore.runtime._saving import SupportsSerialization
 
 __all__ = [
     "DTYPE_TO_XLA_ELEMENT_TYPE",
@@ -106,6 +108,7 @@ __all__ = [
     "ShapeError",
     "SupportsDeviceArrays",
     "SupportsInspection",
+    "SupportsSerialization",
     "UnsupportedError",
     "XlaError",
     "XlaOp",
@@ -120,6 +123,7 @@ __all__ = [
     "ir",
     "list_backends",
     "load",
+    "load_executable",
     "loads",
     "passes",
     "register_custom_call_target",

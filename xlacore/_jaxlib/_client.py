@@ -11,6 +11,7 @@ from xlacore._jaxlib import _mlir
 from xlacore._jaxlib._cluster import Cluster
 from xlacore._jaxlib._library import Library
 from xlacore._jaxlib._loader import core, hlo, jaxlib_version, xla_client
+from xlacore._jaxlib._processor import processor_identity
 from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
 from xlacore.ir._errors import BackendError, UnsupportedError
 from xlacore.ir._types import TOKEN, Ints, TensorType
@@ -142,15 +143,27 @@ class Client:
         )
         return handler
 
+    def code_requirements(self) -> dict[str, str]:
+        needs = {
+            "jaxlib": ".".join(map(str, jaxlib_version())),
+            "library": self.library.identity if self.library else "jaxlib",
+        }
+        if self.is_on_host:
+            return {**needs, "processor": processor_identity()}
+        # A target and the card itself have different names, but the same capability.
+        kinds = {str(getattr(d, "compute_capability", d.device_kind)) for d in self._devices}
+        return {**needs, "card": " ".join(sorted(kinds))}
+
     def compile(
         self,
-        text: str,
+        program: str | bytes,
         grid: Sequence[Sequence[int]],
         *,
         partition: bool,
         flags: Mapping[str, Any],
         callbacks: Sequence[Callable[..., Any]],
     ) -> Any:
+        """Compile StableHLO text, or load the bytes of an executable's ``serialize()``."""
         check_not_forked()
         options = core.CompileOptions()
         options.num_replicas, options.num_partitions = len(grid), len(grid[0])
@@ -159,8 +172,11 @@ class Client:
         options.executable_build_options.use_spmd_partitioning = partition
         options.env_option_overrides = list(flags.items())
         devices = core.DeviceList(tuple(self._devices[id] for row in grid for id in row))
+        if isinstance(program, bytes):
+            self.check_has_devices()
+            return self._client.deserialize_executable(program, devices, options)
         if self.is_compile_only:
-            return self._client.compile(_mlir.parse(text), devices, options)
+            return self._client.compile(_mlir.parse(program), devices, options)
         if callbacks:  # only the overload for a parsed module takes them
-            return self._client.compile_and_load(_mlir.parse(text), devices, options, callbacks)
-        return self._client.compile_and_load(text, devices, options)
+            return self._client.compile_and_load(_mlir.parse(program), devices, options, callbacks)
+        return self._client.compile_and_load(program, devices, options)

@@ -109,7 +109,17 @@ class PjrtBackend(Backend):
         for type in module.types:
             if max(type.size, *type.dims, 0) > _MOST_ELEMENTS:
                 raise UnsupportedError(f"{type} is too large for XLA; the limit is 2**34 elements")
-        return PjrtExecutable(self, module, options, self._link(module))
+        return PjrtExecutable(self, module, options, None)
+
+    def code_requirements(self) -> Mapping[str, str]:
+        return self._client.code_requirements()
+
+    def serialize_code(self, executable: Executable) -> bytes | None:
+        assert isinstance(executable, PjrtExecutable)
+        return executable._serialize()
+
+    def load_code(self, module: Module, options: CompileOptions, code: bytes) -> Executable:
+        return PjrtExecutable(self, module, options, code)
 
     def _link(self, module: Module) -> bool:
         """Get the targets of the custom calls ready, and return whether any is in Python."""

@@ -34,10 +34,12 @@ _CPU_FLAGS = "xlacore.cpu_flags"
 
 class PjrtExecutable(Executable):
     def __init__(
-        self, backend: PjrtBackend, module: Module, options: CompileOptions, calls_python: bool
+        self, backend: PjrtBackend, module: Module, options: CompileOptions, code: bytes | None
     ) -> None:
         super().__init__(backend, module, options)
         self._client = client = backend._client
+        self._code = code
+        calls_python = backend._link(module)
         attributes = dict(module.attributes)
         cpu_flags = attributes.pop(_CPU_FLAGS, {})
         if _CPU_FLAGS in module.attributes:
@@ -54,6 +56,8 @@ class PjrtExecutable(Executable):
         self._calls: PythonCalls | None = None
         self._callbacks: Sequence[Callable[..., Any]] = ()
         if self._has_feeds or calls_python:
+            if code is not None:  # XLA would crash on a callback that the code does not expect
+                raise UnsupportedError("the program now calls Python")
             backend._enable_callbacks()
             platform = backend._callback_platform
             if self._has_feeds or (communicates and len(ids) > 1):
@@ -71,7 +75,7 @@ class PjrtExecutable(Executable):
         elif not partition and options.num_partitions > 1:
             module, grid = partitions_as_replicas(module), tuple((id,) for id in ids)
         self._loaded = client.compile(
-            to_stablehlo(module, locations=True),
+            to_stablehlo(module, locations=True) if code is None else code,
             grid,
             partition=partition,
             flags=flags,
@@ -119,8 +123,16 @@ class PjrtExecutable(Executable):
         ):
             raise ExecutionError(f"the processes of rank {gone} have left the job")
 
+    def _serialize(self) -> bytes | None:
+        """Code that calls Python refers to objects of this process, so it is not kept."""
+        return None if self._calls else self._machine_code()
+
+    def _machine_code(self) -> bytes:
+        # What XLA's CPU client has loaded, it serialises again without the object files.
+        return self._code or bytes(self._loaded.serialize())
+
     def release(self) -> None:
-        self._loaded = None
+        self._loaded = self._code = None
 
     def inspect_hlo(self) -> Sequence[HloModule]:
         return [HloModule(module.name, module.to_string()) for module in self._loaded.hlo_modules()]
@@ -138,7 +150,7 @@ class PjrtExecutable(Executable):
             reported = self._loaded.get_compiled_memory_stats().generated_code_size_in_bytes
         else:
             reported = self._loaded.size_of_generated_code_in_bytes()
-        return int(reported) if reported > 0 else machine_code_size(self._loaded.serialize())
+        return int(reported) if reported > 0 else machine_code_size(self._machine_code())
 
 
 def _flags(options: CompileOptions) -> dict[str, Any]:

@@ -198,6 +198,7 @@ class Backend(abc.ABC):
             raise kind(f"{self} cannot compile {module.name}: {describe(error)}") from error
         if not isinstance(executable, Executable):
             raise BackendError(f"compile_module of {self} returned {executable!r}")
+        executable._source = module, options
         return executable
 
     def compile_for_devices(

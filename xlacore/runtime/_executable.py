@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from xlacore._jaxlib._mlir import reraise_as
+from xlacore.formats._files import PathLike, as_path
 from xlacore.ir._arguments import as_list
 from xlacore.ir._errors import (
     ArgumentError,
@@ -19,7 +21,7 @@ from xlacore.ir._errors import (
 from xlacore.ir._graph import Module
 from xlacore.ir._shape import Shape, leaf_type, nested_shape, shape_of
 from xlacore.ir._trees import flat_tree
-from xlacore.runtime import _background
+from xlacore.runtime import _background, _saving
 from xlacore.runtime._background import Handles
 from xlacore.runtime._buffer import Buffer, TupleBuffer, ownership_lock
 from xlacore.runtime._device import Device, DeviceAssignment
@@ -38,6 +40,9 @@ Input = tuple[Shape, Callable[[], Any]]
 
 class Executable(abc.ABC):
     """Get one from `Computation.Compile`. A plugin subclasses it and fills in `run_flat`."""
+
+    _source: tuple[Module, CompileOptions] | None = None
+    """The program before the backend's passes, which is what another machine can use."""
 
     def __init__(self, backend: Backend, module: Module, options: CompileOptions) -> None:
         """Take the arguments of `Backend.compile_module`, unchanged."""
@@ -146,9 +151,18 @@ class Executable(abc.ABC):
         """Free the compiled code. Results already returned stay valid."""
         with ownership_lock:
             was_deleted, self._is_deleted = self._is_deleted, True
-            self._direct_placements = None
+            self._direct_placements = self._source = None
         if not was_deleted:
             _background.after_runs(self.local_devices(), self.release)
+
+    def save(self, path: PathLike) -> None:
+        """Write the machine code, the program and its options, for `load_executable`."""
+        file, source = as_path(path), self._source
+        self._check_alive()
+        if source is None:
+            raise UnsupportedError("only an executable that came from Compile can be saved")
+        with reraise_as(UnsupportedError, f"{self._signature.name} cannot be saved"):
+            _saving.save(self, *source, file)
 
     # Its grid.
 

@@ -1,0 +1,54 @@
+"""Loading a saved executable, from its machine code where that fits."""
+
+import warnings
+
+from xlacore._jaxlib._mlir import reraise_as
+from xlacore.formats._executables import SavedExecutable, read_executable
+from xlacore.formats._files import PathLike, as_path
+from xlacore.formats._reading import read_program
+from xlacore.ir._errors import LoadError, describe
+from xlacore.runtime._backend import Backend
+from xlacore.runtime._executable import Executable
+from xlacore.runtime._options import CompileOptions, settle
+from xlacore.runtime._preparation import prepare
+from xlacore.runtime._registry import resolve_backend
+from xlacore.runtime._saving import SupportsSerialization, decode_options, requirements
+
+
+def load_executable(path: PathLike, backend: Backend | str | None = None) -> Executable:
+    """Read what `Executable.save` wrote, by default for the backend of the same name.
+
+    Where the machine code does not fit, this compiles the program again, with a warning. The code
+    runs with the rights of the process, so load only files that you trust.
+    """
+    file = as_path(path)
+    saved = read_executable(file)
+    if backend is None and ":" in saved.backend:  # options could make it join a job
+        raise LoadError(f"{file} is damaged: {saved.backend!r} is not the name of a backend")
+    chosen = resolve_backend(saved.backend if backend is None else backend)
+    module = read_program(saved.program, str(file))
+    with reraise_as(LoadError, f"the options in {file} are damaged"):
+        options = settle(decode_options(saved.options, chosen), module, chosen)
+    if not isinstance(chosen, SupportsSerialization):
+        if saved.code is None:
+            return chosen.compile(module, options)
+        reason = f"the backend {chosen} loads no machine code"
+    elif saved.code is None:
+        reason = "it holds no machine code"
+    elif not (reason := _misfit(saved, chosen, options)):
+        try:
+            executable = chosen.load_code(prepare(module, options, chosen), options, saved.code)
+        except Exception as error:
+            reason = f"its code was refused: {describe(error)}"
+        else:
+            executable._source = module, options
+            return executable
+    warnings.warn(f"{file} is compiled again, because {reason}", RuntimeWarning, stacklevel=2)
+    return chosen.compile(module, options)
+
+
+def _misfit(saved: SavedExecutable, backend: Backend, options: CompileOptions) -> str:
+    for name, here in requirements(backend, options).items():
+        if (there := saved.made_for.get(name)) != here:
+            return f"its code was made for {name} {there!r}, and here that is {here!r}"
+    return ""
