@@ -1,0 +1,69 @@
+"""``xlacore compile``."""
+
+import dataclasses
+from pathlib import Path
+
+import click
+
+from xlacore.cli._common import load_program, print_table, printable, program_argument
+from xlacore.computation import Computation
+from xlacore.formats._files import replacing
+from xlacore.ir._errors import UnsupportedError
+from xlacore.runtime._backend import Backend
+from xlacore.runtime._inspection import SupportsInspection
+from xlacore.runtime._options import CompileOptions
+from xlacore.runtime._registry import get_local_backend
+
+
+@click.command("compile")
+@program_argument
+@click.option("--backend", metavar="NAME", help="Such as cpu or gpu. With --target, gpu.")
+@click.option("--target", metavar="GPU", help="A card that need not be here, such as a100.")
+@click.option("--replicas", type=click.IntRange(1), metavar="N", help="By default, PROGRAM says.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The file to write.")
+def compile_program(
+    program: str,
+    entry: str | None,
+    backend: str | None,
+    target: str | None,
+    replicas: int | None,
+    output: str,
+) -> None:
+    """Compile PROGRAM ahead of time, and print the memory that a run needs.
+
+    OUT.ptx gets the PTX, OUT.hlo the optimised HLO, and any other name a saved executable.
+    """
+    computation, path = load_program(program, entry), Path(output)
+    options = CompileOptions() if replicas is None else CompileOptions(num_replicas=replicas)
+    chosen = _backend(computation, backend, target, replicas)
+    executable = computation.Compile(compile_options=options, backend=chosen)
+    if path.suffix.lower() == ".ptx":
+        if not hasattr(chosen, "compile_to_ptx"):
+            raise UnsupportedError(f"the backend {chosen} makes no PTX; try --target a100")
+        _write(path, chosen.compile_to_ptx(computation, options))
+    elif path.suffix.lower() == ".hlo":
+        _write(path, "\n".join(module.to_string() for module in executable.get_hlo_modules()))
+    else:
+        executable.save(path)
+    click.echo(printable(f"compiled {computation.computation.name} for {chosen} to {path}"))
+    if isinstance(executable, SupportsInspection):
+        needs = dataclasses.asdict(executable.get_compiled_memory_stats())
+        rows = ((name.removesuffix("_size_in_bytes"), size) for name, size in needs.items())
+        print_table(("memory", "bytes on each device"), rows)
+
+
+def _backend(
+    computation: Computation, name: str | None, target: str | None, replicas: int | None
+) -> Backend:
+    if target is None:
+        return get_local_backend(name)
+    attributes = computation.computation.attributes
+    count = replicas or int(attributes.get("mhlo.num_replicas", 1))
+    count *= int(attributes.get("mhlo.num_partitions", 1))
+    devices = {"device_count": count} if count > 1 and "device_count" not in (name or "") else {}
+    return get_local_backend(name or "gpu", target=target, **devices)
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
