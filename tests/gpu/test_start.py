@@ -137,7 +137,7 @@ def test_xla_gets_and_accepts_the_options(no_driver, monkeypatch, name, expected
     # XLA looks for devices only after it has checked the names and types of the options.
     with pytest.raises(xc.BackendError, match="No visible GPU devices"):
         xc.get_local_backend(name)
-    assert given == [expected]
+    assert given == [{"platform_name": "cuda", **expected}]
 
 
 @pytest.mark.parametrize(("cuda", "chosen"), [(12, "cusparse"), (13, "cu13")])

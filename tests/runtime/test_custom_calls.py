@@ -154,6 +154,32 @@ def test_an_ffi_handler_runs_on_cpu_with_the_layouts_asked_for(layout, order):
         xc.register_custom_call_target("scale", np.negative)
 
 
+def test_only_the_interpreter_calls_for_each_element():
+    negate = build(calling(np.negative, xc.Shape("f32[]")), "f32[]")
+    subtract = build(lambda b, x, y: x - b.Call(negate, [b.Abs(y)]), "f32[]", "f32[]")
+    total = build(lambda b, x: b.Reduce(x, b.Constant(np.float32(0)), subtract, [0, 1]), GRID)
+    assert total.Compile(backend="interpreter")(GRID) == 15
+    with pytest.raises(xc.UnsupportedError, match="for each element, inside stablehlo.reduce"):
+        total.Compile(backend="cpu")
+
+
+def test_xla_does_not_call_python_in_a_sharded_program():
+    def sharded(b):
+        b.SetSharding(xc.OpSharding(xc.OpSharding.Type.OTHER, [2, 1], [0, 1]))
+        return calling(np.negative)(b, b.ParameterWithShape(SHAPE))
+
+    with pytest.raises(xc.UnsupportedError, match="cannot be combined with shardings"):
+        compile_with(build(sharded), "cpu:device_count=4", num_partitions=2)
+
+
+def test_a_function_works_on_what_is_fed(backend):
+    call = calling(np.negative)
+    executable = build(lambda b: call(b, b.GetTupleElement(b.Infeed(SHAPE), 0)))
+    result = executable.Compile(backend=backend).Execute([])
+    backend.devices()[0].TransferToInfeed(GRID)
+    assert_same(np.from_dlpack(result), -GRID)
+
+
 def test_a_target_serves_its_own_platform(backend):
     xc.register_custom_call_target("elsewhere", np.negative, platform="gpu")
     with pytest.raises(xc.XlaError, match="elsewhere"):

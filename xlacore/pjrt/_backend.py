@@ -1,7 +1,7 @@
 """The backend and its buffers."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from xlacore._jaxlib._client import Client, check_not_forked
@@ -24,6 +24,9 @@ from xlacore.runtime._executable import Executable
 from xlacore.runtime._options import CompileOptions
 
 _MOST_ELEMENTS = 2**34  # XLA's compiler dies on an array of 2**36
+_RUN_ON_WHOLE_ARRAYS = {"func.call", "sdy.manual_computation"} | {
+    f"stablehlo.{name}" for name in ("case", "composite", "if", "while")
+}
 
 
 class PjrtBuffer(Buffer):
@@ -124,15 +127,22 @@ class PjrtBackend(Backend):
     def _link(self, module: Module) -> bool:
         """Get the targets of the custom calls ready, and return whether any is in Python."""
         calls_python = False
-        for op in _custom_calls(module):
+        for op, applied_by in _custom_calls(module):
             target = str(op.attributes["call_target_name"])
             if re.fullmatch(r"xla_\w*python_\w*callback", target):  # XLA would crash on it
                 raise UnsupportedError(
                     f"{module.name} calls a Python callback of the process that exported it"
                 )
-            if bind_custom_call(op, self._callback_platform):
+            function = bind_custom_call(op, self._callback_platform)
+            handler = ffi_handler(target, self._callback_platform)
+            if (function or handler) and applied_by:  # XLA would abort
+                raise UnsupportedError(
+                    f"XLA cannot make the custom call {target!r} for each element, inside "
+                    f"{applied_by}; call it on whole arrays"
+                )
+            if function:
                 calls_python = True
-            elif handler := ffi_handler(target, self._callback_platform):
+            elif handler:
                 if target not in self._registered:
                     self._register_ffi(target, handler)
                     self._registered.add(target)
@@ -171,6 +181,16 @@ def _check_named_values(values: Mapping[str, Any]) -> None:
             )
 
 
-def _custom_calls(module: Module) -> list[Operation]:
-    ops = module.walk() if "stablehlo.custom_call" in module.op_names else ()
-    return [op for op in ops if op.name == "stablehlo.custom_call"]
+def _custom_calls(module: Module) -> Iterator[tuple[Operation, str]]:
+    """Yield each custom call, with the name of any op that would apply it to single elements."""
+    pending = [(module.main.body, "")] if "stablehlo.custom_call" in module.op_names else []
+    seen = set(pending)
+    for region, applied_by in pending:
+        for op in region.operations:
+            if op.name == "stablehlo.custom_call":
+                yield op, applied_by
+            within = applied_by or ("" if op.name in _RUN_ON_WHOLE_ARRAYS else op.name)
+            for inner in (*op.regions, *(callee.body for callee in op.callees())):
+                if (inner, within) not in seen:
+                    seen.add((inner, within))
+                    pending.append((inner, within))

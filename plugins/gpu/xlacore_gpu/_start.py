@@ -39,7 +39,7 @@ def start(
     options["visible_devices"] = _choose(visible_devices, device_count, _driver.device_count())
     wheels = next(wheels for wheels in installed if wheels.cuda == cuda)
     wheels.load_libraries()
-    return _backend(wheels, options=options)
+    return _backend(wheels, options={"platform_name": "cuda", **options})
 
 
 def _backend(wheels: _wheels.Wheels, **client: Any) -> GpuBackend:
