@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from xlacore._jaxlib._client import check_not_forked
 from xlacore._jaxlib._mlir import reraise_as
 from xlacore.ir._errors import ArgumentError, ExecutionError, UnsupportedError
-from xlacore.ir._graph import Module
+from xlacore.ir._graph import CPU_FLAGS, Module
 from xlacore.ir._groups import COLLECTIVE_OP_NAMES
 from xlacore.ir._printer import to_stablehlo
 from xlacore.ir._shape import leaf_type
@@ -29,8 +29,6 @@ from xlacore.runtime._options import CompileOptions
 if TYPE_CHECKING:
     from xlacore.pjrt._backend import PjrtBackend
 
-_CPU_FLAGS = "xlacore.cpu_flags"
-
 
 class PjrtExecutable(Executable):
     def __init__(
@@ -41,8 +39,8 @@ class PjrtExecutable(Executable):
         self._code = code
         calls_python = backend._link(module)
         attributes = dict(module.attributes)
-        cpu_flags = attributes.pop(_CPU_FLAGS, {})
-        if _CPU_FLAGS in module.attributes:
+        cpu_flags = attributes.pop(CPU_FLAGS, {})
+        if CPU_FLAGS in module.attributes:
             module = dataclasses.replace(module, attributes=MappingProxyType(attributes))
         flags = {**(backend._flags if client.library else cpu_flags), **_flags(options)}
         # Drops "auto" and tiled layouts, which would be read as if they were row-major.
@@ -160,7 +158,7 @@ def _flags(options: CompileOptions) -> dict[str, Any]:
             raise ArgumentError(
                 f"the XLA option {name!r} cannot be {value!r}; give a number or text"
             )
-        if name.startswith("xla_cpu_collective_"):  # XLA would accept it and do nothing
+        if name == "xla_cpu_collective_timeout_seconds":  # XLA would accept it and do nothing
             raise UnsupportedError(f"{name} holds for the whole process; set it in XLA_FLAGS")
     if options.xla_dump_to is not None:
         folder = Path(options.xla_dump_to).absolute()
