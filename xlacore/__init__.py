@@ -44,7 +44,9 @@ from xlacore.ir._errors import (
 from xlacore.ir._shape import ProgramShape, Shape, shape_from_pyval
 from xlacore.runtime._backend import Backend
 from xlacore.runtime._buffer import Buffer
+from xlacore.runtime._custom_calls import bind_custom_call, register_custom_call_target
 from xlacore.runtime._device import Device, DeviceAssignment
+from xlacore.runtime._dlpack import SupportsDeviceArrays
 from xlacore.runtime._executable import Executable
 from xlacore.runtime._helpers import (
     execute_with_python_values,
@@ -55,6 +57,7 @@ from xlacore.runtime._helpers import (
 )
 from xlacore.runtime._hooks import hookimpl
 from xlacore.runtime._inspection import HloModule, MemoryStats, SupportsInspection
+from xlacore.runtime._loading import load_executable
 from xlacore.runtime._options import CompileOptions
 from xlacore.runtime._registry import (
     BackendStatus,
@@ -62,6 +65,7 @@ from xlacore.runtime._registry import (
     list_backends,
     register_local_backend_factory,
 )
+from xlacore.runtime._saving import SupportsSerialization
 
 __all__ = [
     "DTYPE_TO_XLA_ELEMENT_TYPE",
@@ -102,12 +106,15 @@ __all__ = [
     "ScatterDimensionNumbers",
     "Shape",
     "ShapeError",
+    "SupportsDeviceArrays",
     "SupportsInspection",
+    "SupportsSerialization",
     "UnsupportedError",
     "XlaError",
     "XlaOp",
     "XlaTypeError",
     "bfloat16",
+    "bind_custom_call",
     "dtype_to_etype",
     "execute_with_python_values",
     "execute_with_python_values_replicated",
@@ -116,8 +123,10 @@ __all__ = [
     "ir",
     "list_backends",
     "load",
+    "load_executable",
     "loads",
     "passes",
+    "register_custom_call_target",
     "register_local_backend_factory",
     "shape_from_pyval",
     "transfer_from_outfeed",

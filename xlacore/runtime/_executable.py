@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from xlacore._jaxlib._mlir import reraise_as
+from xlacore.formats._files import PathLike, as_path
 from xlacore.ir._arguments import as_list
 from xlacore.ir._errors import (
     ArgumentError,
@@ -19,7 +21,7 @@ from xlacore.ir._errors import (
 from xlacore.ir._graph import Module
 from xlacore.ir._shape import Shape, leaf_type, nested_shape, shape_of
 from xlacore.ir._trees import flat_tree
-from xlacore.runtime import _background
+from xlacore.runtime import _background, _saving
 from xlacore.runtime._background import Handles
 from xlacore.runtime._buffer import Buffer, TupleBuffer, ownership_lock
 from xlacore.runtime._device import Device, DeviceAssignment
@@ -38,6 +40,9 @@ Input = tuple[Shape, Callable[[], Any]]
 
 class Executable(abc.ABC):
     """Get one from `Computation.Compile`. A plugin subclasses it and fills in `run_flat`."""
+
+    _source: tuple[Module, CompileOptions] | None = None
+    """The program before the backend's passes, which is what another machine can use."""
 
     def __init__(self, backend: Backend, module: Module, options: CompileOptions) -> None:
         """Take the arguments of `Backend.compile_module`, unchanged."""
@@ -82,7 +87,10 @@ class Executable(abc.ABC):
     # Running.
 
     def __call__(self, *arguments: Any) -> Any:
-        """Run on whole arrays, and return an array or nested tuples of them."""
+        """Run on whole arrays, and return an array or nested tuples of them.
+
+        The results stay on the device if an argument was there.
+        """
         if len(self._local_replicas()) > 1:
             raise ArgumentError(
                 f"{self._signature.name} has {self.num_replicas()} replicas; give each its "
@@ -120,7 +128,7 @@ class Executable(abc.ABC):
         with ownership_lock:
             self._check_alive()
             buffers = list(map(self._signature.flatten_buffers, lists, self._local))
-            inputs = [[(b.shape(), b._handle_getter()) for b in flat] for flat in buffers]
+            inputs = [list(map(self._input, flat, range(len(flat)))) for flat in buffers]
             waits = any(b._await_handle for flat in buffers for b in flat)
             self._donate(buffers)
         results, wait = self._launch(inputs, in_background=waits or self._has_feeds)
@@ -143,9 +151,18 @@ class Executable(abc.ABC):
         """Free the compiled code. Results already returned stay valid."""
         with ownership_lock:
             was_deleted, self._is_deleted = self._is_deleted, True
-            self._direct_placements = None
+            self._direct_placements = self._source = None
         if not was_deleted:
             _background.after_runs(self.local_devices(), self.release)
+
+    def save(self, path: PathLike) -> None:
+        """Write the machine code, the program and its options, for `load_executable`."""
+        file, source = as_path(path), self._source
+        self._check_alive()
+        if source is None:
+            raise UnsupportedError("only an executable that came from Compile can be saved")
+        with reraise_as(UnsupportedError, f"{self._signature.name} cannot be saved"):
+            _saving.save(self, *source, file)
 
     # Its grid.
 
@@ -210,7 +227,12 @@ class Executable(abc.ABC):
                 f"{signature.name} needs a list of arguments for each of its {len(replicas)} "
                 f"local replicas, but got {len(arguments)} lists"
             )
-        arrays = dict(zip(replicas, map(signature.flatten_arrays, arguments), strict=True))
+        library = self.backend._device_arrays
+        arrays: dict[int, list[Any]] = {}
+        for device, (replica, _) in self._local.items():
+            if replica not in arrays:
+                own = arguments[replicas.index(replica)]
+                arrays[replica] = signature.flatten_arrays(own, device if library else None)
         inputs = [self._upload(arrays[r], device, p) for device, (r, p) in self._local.items()]
         results, wait = self._launch(inputs, in_background=self._has_feeds)
         if wait:
@@ -218,12 +240,24 @@ class Executable(abc.ABC):
         shards: dict[int, dict[int, list[Buffer]]] = {replica: {} for replica in replicas}
         for (replica, partition), flat in zip(self._local.values(), results, strict=True):
             shards[replica][partition] = flat
+        if library and any(isinstance(a, Buffer) for flat in arrays.values() for a in flat):
+            return [signature.assemble(shards[r], library.as_device_array) for r in replicas]
         return [signature.assemble(shards[replica]) for replica in replicas]
+
+    def _input(self, buffer: Buffer, index: int) -> Input:
+        is_donated = index in self._signature.donated
+        return buffer.shape(), buffer._donation_getter() if is_donated else buffer._handle_getter()
 
     def _upload(self, arrays: Sequence[Any], device: Device, partition: int) -> list[Input]:
         inputs: list[Input] = []
         for index, whole in enumerate(arrays):
-            shard = self._signature.argument_shardings[index].cut(whole, partition)
+            sharding = self._signature.argument_shardings[index]
+            if isinstance(whole, Buffer):
+                if whole.device() is device and not sharding.is_tiled:
+                    inputs.append(self._input(whole, index))
+                    continue
+                whole = whole.to_py()
+            shard = sharding.cut(whole, partition)
             # The run ends before the caller gets its arrays back, so they can be lent.
             handle = self.backend._put(shard, device, index not in self._signature.donated)
             inputs.append(
