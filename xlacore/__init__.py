@@ -57,6 +57,7 @@ from xlacore.runtime._helpers import (
 )
 from xlacore.runtime._hooks import hookimpl
 from xlacore.runtime._inspection import HloModule, MemoryStats, SupportsInspection
+from xlacore.runtime._known_failures import KnownFailure
 from xlacore.runtime._loading import load_executable
 from xlacore.runtime._options import CompileOptions
 from xlacore.runtime._registry import (
@@ -91,6 +92,7 @@ __all__ = [
     "GetDotDimensionsFromLists",
     "GetPaddingConfigFromTriples",
     "HloModule",
+    "KnownFailure",
     "LoadError",
     "MemoryStats",
     "OpMetadata",

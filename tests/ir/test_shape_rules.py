@@ -120,7 +120,9 @@ def test_we_accept_and_reject_what_the_verifier_does(name):
             op, ours = mutation_of(rng, rng.choice(ops))
         except xc.XlaError:  # the attribute itself is malformed, and could not even be printed
             continue
-        if op.attributes.get("replica_groups") == () and "all_to_all" in name:  # the verifier crashes
+        if (
+            op.attributes.get("replica_groups") == () and "all_to_all" in name
+        ):  # the verifier crashes
             assert ours
             continue
         theirs = verifier_says(op)

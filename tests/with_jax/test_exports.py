@@ -146,7 +146,8 @@ def test_a_polymorphic_batch_size(backend):
 def test_a_sharded_export(shardy):
     if not shardy and jax.__version_info__ >= (0, 12):
         pytest.skip("this jax exports Shardy whatever it is asked for")
-    run_python(f"""
+    run_python(
+        f"""
         import warnings, jax
         from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
         warnings.simplefilter("ignore")
@@ -174,7 +175,9 @@ def test_a_sharded_export(shardy):
                 executable = xc.loads(form).Compile(backend=name + ":device_count=4")
                 assert executable.num_partitions() == 4
                 assert_same(executable(a, a.T), tuple(map(np.asarray, jitted(a, a.T))))
-    """, TF_CPP_MIN_LOG_LEVEL="3")
+    """,
+        TF_CPP_MIN_LOG_LEVEL="3",
+    )
 
 
 @pytest.mark.parametrize("jax_first", [True, False])

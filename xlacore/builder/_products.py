@@ -115,7 +115,7 @@ class Products(BuilderCore):
         Strides, padding and dilations follow the order of the spatial letters of the kernel.
         """
         operands = self._arrays(lhs, rhs)
-        
+
         if dimension_numbers is None:
             space = list(range(2, operands[0].type.rank))
             dimension_numbers = ConvolutionDimensionNumbers(0, 1, space, 1, 0, space, 0, 1, space)

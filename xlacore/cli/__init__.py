@@ -6,7 +6,9 @@ import click
 
 from xlacore.cli._backends import backends
 from xlacore.cli._common import printable
+from xlacore.cli._comparing import compare, fuzz
 from xlacore.cli._compile import compile_program
+from xlacore.cli._conformance import conformance
 from xlacore.cli._programs import convert, show
 from xlacore.cli._run import run
 from xlacore.ir._errors import XlaError
@@ -28,7 +30,10 @@ class _Commands(click.Group):
             ctx.exit(_INTERRUPTED)
 
 
-@click.group(cls=_Commands, commands=[backends, compile_program, convert, run, show])
+@click.group(
+    cls=_Commands,
+    commands=[backends, compile_program, convert, run, show, compare, conformance, fuzz],
+)
 @click.version_option(package_name="xlacore")
 def main() -> None:
     """Run, inspect and convert StableHLO and HLO programs.

@@ -7,13 +7,19 @@ from typing import Any, TypeVar
 
 import click
 from rich.console import Console
+from rich.markup import escape
+from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
 from xlacore.computation import Computation, load
+from xlacore.conformance._isolation import DEFAULT_TIMEOUT
 from xlacore.formats._reading import read_program
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+FOUND_A_DIFFERENCE = 1
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPED_WIDTH = 1000  # a file or a pipe should get whole lines
@@ -22,6 +28,25 @@ _PIPED_WIDTH = 1000  # a file or a pipe should get whole lines
 def program_argument(command: F) -> F:
     entry = click.option("--entry", metavar="NAME", help="The function to use, if not main.")
     return click.argument("program")(entry(command))
+
+
+def isolation_options(command: F) -> F:
+    raw = click.option("--raw", is_flag=True, help="Turn off the passes of the backend under test.")
+    timeout = click.option(
+        "--timeout",
+        type=click.FloatRange(0, 1e6, min_open=True),
+        default=DEFAULT_TIMEOUT,
+        show_default=True,
+        help="Seconds for one program.",
+    )
+    return raw(timeout(command))
+
+
+def with_progress(items: Iterable[T], total: int, label: str) -> Iterable[T]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        return items
+    return track(items, escape(printable(label)), total, console=console, transient=True)
 
 
 def load_program(program: str, entry: str | None) -> Computation:

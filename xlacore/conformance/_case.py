@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+
 
 import numpy as np
 
@@ -25,7 +25,8 @@ class Mismatch(Exception):
         self.actual = actual
 
 
-class Trial(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Trial:
     """A program and what it must give. With replicas, each array has a leading axis for them."""
 
     program: Program

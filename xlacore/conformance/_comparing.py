@@ -10,7 +10,13 @@ from xlacore.conformance._isolation import DEFAULT_TIMEOUT, Child, Crashed, Time
 from xlacore.conformance._judging import Verdict, excuse
 from xlacore.conformance._shrinking import shrink as shrink_program
 from xlacore.conformance._targets import Target, check_starts, run_program
-from xlacore.conformance._tolerance import EXACT, Tolerance, describe_difference, tolerance_for
+from xlacore.conformance._tolerance import (
+    EXACT,
+    Tolerance,
+    describe_difference,
+    tolerance_after,
+    tolerance_for,
+)
 from xlacore.ir._arguments import as_instance, as_list
 from xlacore.ir._dtypes import Array
 from xlacore.ir._errors import ArgumentError, UnsupportedError, XlaError
@@ -45,7 +51,8 @@ class Comparison:
 
     def __str__(self) -> str:
         place = f" at {self.location}" if self.location else ""
-        return f"{self.verdict}{f' in {self.op}{place}' if self.op else ''}{f': {self.detail}' * bool(self.detail)}"
+        culprit = f" in {self.op}{place}" if self.op else ""
+        return f"{self.verdict}{culprit}{': ' * bool(self.detail)}{self.detail}"
 
 
 def compare(
@@ -130,7 +137,7 @@ class Pair(NamedTuple):
         except UnsupportedError:
             raise
         except XlaError as error:
-            kinds = {Crashed: Verdict.CRASH, TimedOut: Verdict.TIMEOUT}
+            kinds: dict[type, Verdict] = {Crashed: Verdict.CRASH, TimedOut: Verdict.TIMEOUT}
             return Comparison(kinds.get(type(error), Verdict.ERROR), str(error))
 
     def _locate(
@@ -141,7 +148,7 @@ class Pair(NamedTuple):
         right, got = (self._all_values(runner, program) for runner in self)
         excused = None
         for op in body.operations:
-            if _first_difference(*([v[r] for r in op.results] for v in (got, right)), EXACT):
+            if any(describe_difference(got[r], right[r], EXACT) for r in op.results):
                 found = self._judge_op(op, got)
                 if found and found.verdict is Verdict.FAULT:
                     return found
@@ -149,9 +156,8 @@ class Pair(NamedTuple):
         if excused:
             return excused
         # Returning every value keeps a compiler from fusing ops, and may hide a fault.
-        makers = {result: op for op in body.operations for result in op.results}
         for index, result in enumerate(body.results):
-            tolerance = _tolerance_after(makers.get(result), body.operations)
+            tolerance = tolerance_after(body.operations, result.type)
             if not describe_difference(got[result], expected[index], tolerance):
                 if difference := describe_difference(actual[index], expected[index], tolerance):
                     return Comparison(
@@ -192,13 +198,3 @@ def _first_difference(
 ) -> str | None:
     pairs = zip(actual, expected, strict=True)
     return next(filter(None, (describe_difference(a, e, tolerance) for a, e in pairs)), None)
-
-
-def _tolerance_after(last: Operation | None, operations: Sequence[Operation]) -> Tolerance:
-    """Fusing may round differently at every op, and each error may reach any element."""
-    if last is None:
-        return EXACT
-    units = sum(t.relative + t.overall + 1 for t in map(tolerance_for, operations))
-    return Tolerance(
-        overall=units if last.results[0].type.element.bits >= 32 else 8, signed_zeros=False
-    )

@@ -52,7 +52,8 @@ class _Generator:
         self._usable = [self._first_value()]
 
     def program(self) -> Program:
-        d, results = self._draft, []
+        d = self._draft
+        results: list[Value] = []
         wanted = d.rng.randint(2, 7)
         for _ in range(wanted * 6):
             start = len(d.operations)

@@ -96,9 +96,10 @@ class Child:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         self._log = self._cleanup.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        # The current folder comes last, where it can hold a module:factory but shadow nothing.
         self._process = process = subprocess.Popen(
-            [sys.executable, "-m", "xlacore.conformance._worker"],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            [sys.executable, "-P", "-m", "xlacore.conformance._worker"],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join([*sys.path, os.curdir])},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -64,7 +64,7 @@ def elementwise(op: Operation, operands: Sequence[Array]) -> tuple[Array, Array]
 
 
 def _register(table: dict[str, Any]) -> Callable[[Element], Element]:
-    return lambda function: table.setdefault(function.__name__.lstrip("_"), function)  # type: ignore[no-any-return]
+    return lambda function: table.setdefault(function.__name__.lstrip("_"), function)
 
 
 _element, _whole = _register(_ELEMENTS), _register(_WHOLE)

@@ -13,7 +13,9 @@ from xlacore.ir._errors import BackendError, describe
 from xlacore.ir._trees import leaves
 from xlacore.pjrt import PjrtBackend
 from xlacore.runtime._backend import Backend
-from xlacore.runtime._registry import get_local_backend
+from xlacore.runtime._hooks import known_failures_of
+from xlacore.runtime._known_failures import KnownFailure
+from xlacore.runtime._registry import get_local_backend, plugin_of
 
 _FACTORY = re.compile(r"([\w.]+):(\w+)")
 
@@ -62,6 +64,14 @@ def _create(target: Target, **options: int) -> Backend:
     if not isinstance(backend, Backend):
         raise BackendError(f"{target.name} returned {backend!r}, which is not a Backend")
     return backend
+
+
+def known_failures(target: Target) -> list[KnownFailure]:
+    backend, factory = start(target), _FACTORY.fullmatch(target.name)
+    if target.is_library:
+        return []
+    plugin = importlib.import_module(factory[1]) if factory else plugin_of(target.name)
+    return known_failures_of(plugin, backend) if plugin else []
 
 
 def check_starts(target: Target) -> None:

@@ -1,6 +1,7 @@
 """How far a right result may be from the expected one."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
@@ -59,6 +60,14 @@ def tolerance_for(op: Operation) -> Tolerance:
     if op.name in ELEMENTARY or (is_complex and op.name in ARITHMETIC | _INEXACT_IF_COMPLEX):
         return Tolerance(1 if is_narrow else 16, signed_zeros=not is_complex)
     return Tolerance(1) if op.name == "stablehlo.fma" else EXACT
+
+
+def tolerance_after(operations: Sequence[Operation], result: TensorType) -> Tolerance:
+    """Every op may round in its own way, and each error may reach any element of the result."""
+    if result.element.bits < 32:
+        return Tolerance(overall=8, signed_zeros=False)
+    each = (tolerance_for(op) for op in operations if op.results)
+    return Tolerance(overall=sum(t.relative + t.overall + 1 for t in each), signed_zeros=False)
 
 
 def epsilon(dtype: DType) -> float:

@@ -2,7 +2,6 @@
 
 import json
 import re
-
 from collections.abc import Iterable
 from types import MappingProxyType
 from typing import Any
@@ -197,7 +196,9 @@ class _Importer:
     def _groups_in_mesh(self, text: str) -> list[tuple[int, ...]]:
         mesh, _, axes = text.rpartition("axes = [")
         if symbol := re.search(r'mesh = @"?([^",]+)', mesh):
-            mesh = next(str(op.attributes["mesh"]) for op in self._declarations if _symbol(op) == symbol[1])
+            mesh = next(
+                str(op.attributes["mesh"]) for op in self._declarations if _symbol(op) == symbol[1]
+            )
         named = re.findall(r'name = "([^"]*)"(?:, sub_axis_info = [^(]*\((\d+)\)(\d+))?', axes)
         return Mesh(mesh).groups_along([MeshAxis.from_text(*axis) for axis in named])
 

@@ -26,7 +26,9 @@ class MeshAxis(NamedTuple):
 class Mesh:
     def __init__(self, text: str) -> None:
         """Read the sizes and the order of the devices from Shardy's or StableHLO's attribute."""
-        self._sizes = {name: int(n) for name, n in re.findall(r'"([^"]*)"(?:=|, size = )(\d+)', text)}
+        self._sizes = {
+            name: int(n) for name, n in re.findall(r'"([^"]*)"(?:=|, size = )(\d+)', text)
+        }
         count = math.prod(self._sizes.values())
         if count > MAX_DEVICES:
             raise UnsupportedError(f"a mesh of {count} devices is over the limit of {MAX_DEVICES}")

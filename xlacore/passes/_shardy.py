@@ -4,12 +4,9 @@ XLA aborts on a mixture of the two. Both only say where data lives, so no value 
 """
 
 import dataclasses
-import math
 import re
 from collections.abc import Collection
 from types import MappingProxyType
-
-import numpy as np
 
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Module, Operation, Value
@@ -97,9 +94,15 @@ def _read(text: str, meshes: dict[str, str], only: Collection[str] | None = None
     for match in _SHARDING.finditer(text):
         mesh = Mesh(match["mesh"] or meshes[match["name"].strip('"')])
         cuts = [
-            [MeshAxis.from_text(*found) for found in _AXIS.findall(axes) if only is None or found[0] in only]
+            [
+                MeshAxis.from_text(*found)
+                for found in _AXIS.findall(axes)
+                if only is None or found[0] in only
+            ]
             for axes in re.findall(r"\{(.*?)\}", match["axes"])
         ]
-        sharding = Sharding(tuple(map(mesh.size_of, cuts)), mesh.devices_by([a for cut in cuts for a in cut]))
+        sharding = Sharding(
+            tuple(map(mesh.size_of, cuts)), mesh.devices_by([a for cut in cuts for a in cut])
+        )
         shardings.append(sharding if sharding.is_tiled else Sharding())
     return shardings

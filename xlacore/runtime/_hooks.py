@@ -5,7 +5,9 @@ from typing import Any
 
 import pluggy
 
+from xlacore.ir._arguments import as_instance, as_list
 from xlacore.ir._errors import BackendError
+from xlacore.runtime._known_failures import KnownFailure
 
 API_VERSION = 1
 
@@ -22,13 +24,28 @@ class Hooks:
     def xlacore_create_backend(self, options: Mapping[str, Any]) -> object:
         """Return a new `Backend`. Raise if an option is unknown or the device is unusable."""
 
+    @hookspec(firstresult=True)
+    def xlacore_known_failures(self, backend: object) -> object:
+        """Return the `KnownFailure`s of a backend. This hook is optional."""
 
-def factory_of(plugin: object) -> Callable[..., object]:
-    """Check the hooks of a plugin module, and return the way to make its backend."""
+
+def _manager_of(plugin: object) -> pluggy.PluginManager:
     # Each plugin gets a manager of its own, so that none can break or answer for another.
     manager = pluggy.PluginManager("xlacore")
     manager.add_hookspecs(Hooks)
     manager.register(plugin)
+    return manager
+
+
+def known_failures_of(plugin: object, backend: object) -> list[KnownFailure]:
+    declared = _manager_of(plugin).hook.xlacore_known_failures(backend=backend) or ()
+    entries = as_list(declared, "what xlacore_known_failures returns")
+    return [as_instance(entry, KnownFailure, "each known failure") for entry in entries]
+
+
+def factory_of(plugin: object) -> Callable[..., object]:
+    """Check the hooks of a plugin module, and return the way to make its backend."""
+    manager = _manager_of(plugin)
     version = manager.hook.xlacore_api_version()
     if version is not None and version not in range(1, API_VERSION + 1):
         raise BackendError(

@@ -45,6 +45,7 @@ class _Provider:
     load: Callable[[], Callable[..., object]]
     package: str | None = None
     version: str | None = None
+    entry_point: importlib.metadata.EntryPoint | None = None
     started: dict[str, Backend] = dataclasses.field(default_factory=dict)
     lock: threading.RLock = dataclasses.field(default_factory=lambda: threading.RLock())
 
@@ -102,6 +103,12 @@ def resolve_backend(backend: Backend | str | None) -> Backend:
     return backend if isinstance(backend, Backend) else get_local_backend(backend)
 
 
+def plugin_of(name: str) -> object | None:
+    """Return the module behind a backend's name, or None if that names a factory."""
+    entry = _provider(_split_options(name)[0]).entry_point
+    return entry.load() if entry else None
+
+
 def register_local_backend_factory(name: str, factory: Callable[..., Backend]) -> None:
     """Offer a backend in this process. `factory` gets the backend's options as keywords."""
     if not re.fullmatch(r"[\w.-]+", as_instance(name, str, "name")):
@@ -153,7 +160,7 @@ def _discover() -> list[_Provider]:
             package, version = (entry.dist.name, entry.dist.version) if entry.dist else (None, None)
             key = entry.name, package, entry.value
             load = functools.partial(_load_plugin, entry)
-            found[key] = _installed.get(key) or _Provider(entry.name, load, package, version)
+            found[key] = _installed.get(key) or _Provider(entry.name, load, package, version, entry)
         _installed.clear()
         _installed.update(found)
         return list(found.values())

@@ -6,6 +6,7 @@ from typing import Any
 import xlacore
 from xlacore import passes
 from xlacore.pjrt import PjrtBackend
+from xlacore_cpu._known_failures import known_failures
 
 __all__: list[str] = []
 
@@ -19,3 +20,8 @@ def xlacore_api_version() -> int:
 def xlacore_create_backend(options: Mapping[str, Any]) -> xlacore.Backend:
     lowering = passes.use_lapack, passes.expand_dynamic_ops, *passes.xla_fixes()
     return PjrtBackend.for_cpu(passes=lowering, **options)
+
+
+@xlacore.hookimpl
+def xlacore_known_failures() -> list[xlacore.KnownFailure]:
+    return known_failures()

@@ -35,6 +35,8 @@ def items_for(session: pytest.Session, backend: str) -> list[CaseItem]:
     if stale := suite.stale_entries():
         raise pytest.UsageError(f"known failures of {backend} that match no case: {stale}")
     return [
-        CaseItem.from_parent(session, name=id, nodeid=f"xlacore[{backend}]::{id}", suite=suite, case_id=id)
+        CaseItem.from_parent(
+            session, name=id, nodeid=f"xlacore[{backend}]::{id}", suite=suite, case_id=id
+        )
         for id in suite.case_ids()
     ]

@@ -33,8 +33,8 @@ _CONVERTED = dtypes("pred s4 s8 s32 s64 u4 u8 u32 u64 f8e4m3fn bf16 f16 f32 f64 
 
 # Where the operands of the ordinary cases lie, if not in (-4, 4).
 _DOMAINS: dict[str, Sequence[tuple[float, float]]] = {
-    **dict.fromkeys(("acos", "asin", "atanh", "erf_inv"), [(-0.99, 0.99)]),
-    **dict.fromkeys(("digamma", "lgamma", "log", "log2", "rsqrt", "sqrt"), [(0.1, 20)]),
+    **dict.fromkeys(("acos", "asin", "atanh", "erf_inv"), ((-0.99, 0.99),)),
+    **dict.fromkeys(("digamma", "lgamma", "log", "log2", "rsqrt", "sqrt"), ((0.1, 20),)),
     "acosh": [(1, 20)],
     "log_plus_one": [(-0.9, 4)],
     "polygamma": [(0, 4), (0.5, 10)],

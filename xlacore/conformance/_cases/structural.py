@@ -98,7 +98,8 @@ def _operand(draft: Draft, name: str, dtype: DType) -> Value:
 
 
 def _trial(name: str, dtype: DType, stress: str) -> Trial:
-    draft, results, drawn = Draft(f"{name} {dtype} {stress}", stress), [], 0
+    draft, drawn = Draft(f"{name} {dtype} {stress}", stress), 0
+    results: list[Value] = []
     while drawn < _DRAWS:
         try:
             made = SAMPLERS[name](draft, _operand(draft, name, dtype))

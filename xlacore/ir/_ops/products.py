@@ -23,7 +23,7 @@ _PRECISIONS = list_of(
 
 
 def _check_operands(lhs: TensorType, rhs: TensorType, precision_config: tuple[str, ...]) -> None:
-    
+
     check_kind(lhs)
     check_kind(rhs)
     if precision_config:

@@ -1,0 +1,36 @@
+"""Where ``cpu`` departs from the spec, and mending that would cost every program speed."""
+
+from xlacore import KnownFailure
+from xlacore.pjrt import jaxlib_version
+
+_FLUSHED = "XLA has the processor treat subnormal numbers as zero"
+_COMPUTED_DIRECTLY = ("bf16", "f32", "f64")  # f16 is computed in f32, where it is never subnormal
+
+
+def known_failures() -> list[KnownFailure]:
+    arithmetic = ("add", "ceil", "compare", "floor", "log", "multiply", "sqrt")
+    failures = [
+        KnownFailure(_FLUSHED, ops=arithmetic, dtypes=_COMPUTED_DIRECTLY, variants=["subnormal"]),
+        KnownFailure(
+            f"{_FLUSHED}, and the least f8e8m0fnu is subnormal in f32",
+            ops=["add", "multiply"],
+            dtypes=["f8e8m0fnu"],
+            variants=["limits"],
+        ),
+    ]
+    if jaxlib_version() < (0, 12):
+        failures += [
+            KnownFailure(
+                f"{_FLUSHED}, and its asin halves the least normal number on the way",
+                ops=["chlo.asin"],
+                dtypes=_COMPUTED_DIRECTLY,
+                variants=["limits"],
+            ),
+            KnownFailure(
+                "XLA's f64 atanh is off by about 70 epsilons near 0.41",
+                ops=["chlo.atanh"],
+                dtypes=["f64"],
+                variants=["ordinary"],
+            ),
+        ]
+    return failures

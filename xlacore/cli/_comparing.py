@@ -1,0 +1,133 @@
+"""``xlacore compare`` and ``xlacore fuzz``."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from xlacore.cli._common import (
+    FOUND_A_DIFFERENCE,
+    isolation_options,
+    load_program,
+    printable,
+    program_argument,
+    with_progress,
+)
+from xlacore.cli._inputs import ACCEPT_NEGATIVE_NUMBERS, gather_inputs, input_arguments
+from xlacore.conformance._comparing import Comparison, Pair, Runner, flat_program
+from xlacore.conformance._generator import generate
+from xlacore.conformance._isolation import Child
+from xlacore.conformance._targets import Target
+from xlacore.formats._arrays import write_arrays
+from xlacore.formats._writing import format_for
+from xlacore.ir._errors import ArgumentError, UnsupportedError
+
+_backends_option = click.option(
+    "--backends",
+    default="interpreter,cpu",
+    show_default=True,
+    metavar="A,B",
+    help="A is taken to be right, and B is tested.",
+)
+
+
+@contextlib.contextmanager
+def _pair(backends: str, raw: bool, timeout: float) -> Iterator[Pair]:
+    names: list[str] = []
+    for part in backends.split(","):
+        if names and "=" in part and ":" not in part.partition("=")[0]:  # one more option
+            names[-1] += f",{part}"
+        else:
+            names.append(part)
+    if len(names) != 2:
+        raise ArgumentError(
+            f"--backends takes two names, such as interpreter,cpu, not {backends!r}"
+        )
+    with Child(timeout) as first, Child(timeout) as second:
+        yield Pair(Runner(first, Target(names[0])), Runner(second, Target(names[1], raw=raw)))
+
+
+def _save(comparison: Comparison, path: Path) -> None:
+    if comparison.shrunk is not None:
+        inputs = path.with_suffix(".npz")
+        comparison.shrunk.save(path)
+        write_arrays(inputs, comparison.shrunk_inputs)
+        count = len(comparison.shrunk.computation.main.body.operations)
+        click.echo(printable(f"  shrunk to {count} op{'s' * (count != 1)}: {path} {inputs}"))
+
+
+@click.command(context_settings=ACCEPT_NEGATIVE_NUMBERS)
+@program_argument
+@input_arguments
+@_backends_option
+@click.option(
+    "--shrink", metavar="OUT.mlir", help="Save a small program that differs, and OUT.npz."
+)
+@isolation_options
+def compare(
+    program: str,
+    entry: str | None,
+    inputs: tuple[str, ...],
+    seed: int | None,
+    backends: str,
+    shrink: str | None,
+    raw: bool,
+    timeout: float,
+) -> None:
+    """Run PROGRAM on two backends, and name the first op on which they differ.
+
+    With no INPUT, the inputs are drawn at random.
+    """
+    if shrink:
+        format_for(Path(shrink))
+    computation = load_program(program, entry)
+    arguments, _ = gather_inputs(
+        computation.computation, inputs, 0 if seed is None and not inputs else seed
+    )
+    with _pair(backends, raw, timeout) as pair:
+        comparison = pair.compare(flat_program(computation, arguments), bool(shrink))
+    click.echo(printable(str(comparison)))
+    if shrink:
+        _save(comparison, Path(shrink))
+    if comparison.is_failure:
+        raise click.exceptions.Exit(FOUND_A_DIFFERENCE)
+
+
+@click.command()
+@_backends_option
+@click.option(
+    "--count", type=click.IntRange(1), default=500, show_default=True, help="How many programs."
+)
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    default="findings",
+    show_default=True,
+    metavar="DIR",
+    help="For shrunk findings.",
+)
+@isolation_options
+def fuzz(backends: str, count: int, seed: int, output: str, raw: bool, timeout: float) -> None:
+    """Run random programs on two backends, and shrink each one on which they differ."""
+    counts: collections.Counter[str] = collections.Counter()
+    findings = 0
+    with _pair(backends, raw, timeout) as pair:
+        for index in with_progress(range(count), count, "fuzzing"):
+            try:
+                comparison = pair.compare(generate(f"{seed}/{index}"), shrink=True)
+            except UnsupportedError:
+                counts["unsupported"] += 1
+                continue
+            counts[comparison.verdict] += 1
+            if comparison.is_failure:
+                findings += 1
+                click.echo(printable(f"program {index}: {comparison}".partition("\n")[0][:300]))
+                with contextlib.suppress(OSError):  # saving then says what is wrong
+                    Path(output).mkdir(parents=True, exist_ok=True)
+                _save(comparison, Path(output, f"{seed}-{index}.mlir"))
+    click.echo(f"{count} programs: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
+    if findings:
+        raise click.exceptions.Exit(FOUND_A_DIFFERENCE)
