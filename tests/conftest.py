@@ -1,9 +1,11 @@
 import os
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 import xlacore as xc
+from xlacore.cli import main
 
 for name in [name for name in os.environ if name.startswith("XLACORE_")]:
     del os.environ[name]
@@ -26,3 +28,16 @@ def backend(request):
 @pytest.fixture(params=["cpu", "interpreter"])
 def four_devices(request):
     return xc.get_local_backend(request.param, device_count=4)
+
+
+@pytest.fixture
+def xlacore_command(tmp_path, monkeypatch):
+    """Run the command line in an empty folder. Returns its output if it exits as expected."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, exit_code=0, stdin=None):
+        result = CliRunner().invoke(main, list(map(str, arguments)), stdin, catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return result.output
+
+    return run

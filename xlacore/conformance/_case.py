@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
-
 import numpy as np
 
 from xlacore.conformance._draft import Program

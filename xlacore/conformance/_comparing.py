@@ -11,6 +11,7 @@ from xlacore.conformance._judging import Verdict, excuse
 from xlacore.conformance._shrinking import shrink as shrink_program
 from xlacore.conformance._targets import Target, check_starts, run_program
 from xlacore.conformance._tolerance import (
+    ARITHMETIC,
     EXACT,
     Tolerance,
     describe_difference,
@@ -169,6 +170,8 @@ class Pair(NamedTuple):
         alone = program_of([op], op.results, got)
         expected = self.reference(alone)
         tolerance = dataclasses.replace(tolerance_for(op), signed_zeros=False)
+        if op.name in ARITHMETIC:  # compilers fuse a product into a sum, and invert a divisor
+            tolerance = dataclasses.replace(tolerance, overall=2)
         difference = _first_difference([got[result] for result in op.results], expected, tolerance)
         if not difference:
             return None

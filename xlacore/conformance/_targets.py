@@ -1,5 +1,6 @@
 """Naming a backend in a way that a child process can follow."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -35,15 +36,18 @@ class Target:
         return [*["--pjrt-library"] * self.is_library, self.name, *["--raw"] * self.raw]
 
 
-@functools.cache
 def start(target: Target, several_devices: bool = False) -> Backend:
-    """Start a backend. For `several_devices`, ask for them if it takes that option."""
-    backend = _create(target)
+    """Start a backend, once. For `several_devices`, ask for them if it takes that option."""
+    backend = _started(target)
     if several_devices and backend.local_device_count() < REPLICAS and not target.is_library:
-        try:
-            backend = _create(target, device_count=REPLICAS)
-        except BackendError:
-            return start(target)
+        with contextlib.suppress(BackendError):
+            return _started(target, device_count=REPLICAS)
+    return backend
+
+
+@functools.cache
+def _started(target: Target, **options: int) -> Backend:
+    backend = _create(target, **options)
     if target.raw:
         backend.passes = ()
     return backend

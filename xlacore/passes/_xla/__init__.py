@@ -48,6 +48,7 @@ def xla_fixes() -> tuple[Pass, ...]:
         simplification.compare_total_order_as_integers,
         narrow_types.compute_small_floats_in_f32,
         narrow_types.draw_in_ordinary_types,
+        bitcasts.generate_unsigned_bits,
         narrow_types.unpack_sub_byte_types,
-        *(_BEFORE_0_12 if is_old else ()),
+        *(_BEFORE_0_12 if is_old else [versions.list_the_groups_of_a_grid]),
     )

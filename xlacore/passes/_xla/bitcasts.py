@@ -14,7 +14,7 @@ def bitcast_by_parts(op: Operation, emit: Rewriter) -> Replacement:
     source, target = operand.type.element.bits, result.element.bits
     if operand.type == result:
         return operand
-    if source == target:
+    if source == target or 6 in (source, target):  # XLA has no f6, and says so later
         return None
     if result.kind == "complex":
         return _cast_complex(emit, operand, result)
@@ -37,6 +37,20 @@ def bitcast_by_parts(op: Operation, emit: Rewriter) -> Replacement:
         )
         pieces = emit("reduce", *operands, regions=regions, dimensions=[len(dims) - 1])
     return _reinterpret(emit, emit.convert(pieces, _unsigned(target)), result.dtype)
+
+
+@rewrites("stablehlo.rng_bit_generator")
+def generate_unsigned_bits(op: Operation, emit: Rewriter) -> Replacement:
+    """XLA gives unsigned bytes or words, whatever type was asked for."""
+    wanted = op.results[1].type
+    if wanted.kind == "unsigned" and wanted.element.bits >= 8:
+        return None
+    if wanted.element.bits == 6:
+        return None  # which XLA lacks altogether
+    state, bits = emit.again(op, *op.operands, dtype=_unsigned(max(wanted.element.bits, 8)))
+    return state, _reinterpret(
+        emit, emit.convert(bits, _unsigned(wanted.element.bits)), wanted.dtype
+    )
 
 
 def _unsigned(bits: int) -> DType:

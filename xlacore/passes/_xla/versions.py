@@ -2,6 +2,7 @@
 
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Module, Operation
+from xlacore.ir._groups import grid_of
 from xlacore.ir._signature import with_cpu_flag
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
@@ -30,3 +31,10 @@ def count_sort_axis_from_the_front(op: Operation, emit: Rewriter) -> Replacement
     if axis >= -1:
         return None
     return emit.again(op, *op.operands, dimension=axis + op.operands[0].type.rank)
+
+
+def list_the_groups_of_a_grid(module: Module) -> Module:
+    """With replicas, the partitioner's short way of writing groups fails XLA's own verifier."""
+    if min(grid_of(module)) == 1:
+        return module
+    return with_cpu_flag(module, "xla_enable_rgv3_materialization", False)

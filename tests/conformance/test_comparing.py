@@ -1,0 +1,69 @@
+import inspect
+
+import numpy as np
+import pytest
+
+import xlacore as xc
+from support import build, reducer
+from xlacore.conformance import Verdict, compare
+
+X = np.random.default_rng(0).standard_normal((8, 8)).astype(np.float32)
+ADD = reducer(lambda b, x, y: x + y)
+LINE = inspect.currentframe().f_lineno
+
+
+def network(b, x):
+    hidden = b.Call(build(lambda b, x: b.Tanh(x @ x + 1), X), [b.Exp(x) / 9])
+    return b.Reduce(b.Sqrt(abs(hidden @ x)) + b.Cbrt(x), 0, ADD, [0])
+
+
+NETWORK = build(network, X)
+
+
+def test_the_op_at_fault_is_named_and_the_program_shrunk_to_it():
+    found = compare(NETWORK, [X], ["interpreter", "faulty:coarse_tanh"], shrink=True)
+    assert (found.verdict, found.op, found.is_failure) == (Verdict.FAULT, "stablehlo.tanh", True)
+    assert (found.location.file, found.location.line) == (__file__, LINE + 4)
+    assert found.shrunk.computation.op_names == {"stablehlo.tanh"}
+    assert compare(
+        found.shrunk, found.shrunk_inputs, ["interpreter", "faulty:coarse_tanh"]
+    ).is_failure
+
+
+def test_a_crash_is_shrunk_too():
+    found = compare(
+        build(lambda b, x: -b.Cbrt(x + x), X), [X], ["interpreter", "faulty:crashes"], shrink=True
+    )
+    assert (found.verdict, found.op) == (Verdict.CRASH, "stablehlo.cbrt")
+    assert found.shrunk.computation.op_names == {"stablehlo.cbrt"}
+
+
+def test_a_fault_inside_a_loop_is_named():
+    def loop(b, x):
+        small = build(lambda b, x: b.Reduce(abs(x), 0, ADD, [0, 1]) < 100, X)
+        return b.While(small, build(lambda b, x: x + b.Tanh(x), X), x)
+
+    assert (
+        compare(build(loop, X), [X], ["interpreter", "faulty:coarse_tanh"]).op == "stablehlo.tanh"
+    )
+
+
+@pytest.mark.parametrize(
+    ("computation", "arguments", "backend", "verdict"),
+    [
+        (NETWORK, [X], "interpreter", Verdict.SAME),
+        (NETWORK, [X], "cpu", Verdict.ROUNDING),
+        (build(lambda b, x: b.Div(x, x), "s32[]"), [0], "faulty:floor_division", Verdict.OPEN),
+        (build(lambda b, x: x + x, "f32[]"), [1e-40], "cpu", Verdict.SUBNORMAL),
+        (build(lambda b, x: b.Sin(x), "f32[]"), [1], "faulty:raises_hostile_text", Verdict.ERROR),
+    ],
+)
+def test_verdicts(computation, arguments, backend, verdict):
+    assert compare(computation, arguments, ["interpreter", backend]).verdict is verdict
+
+
+def test_a_backend_that_cannot_start_or_run_is_an_error_not_a_difference():
+    with pytest.raises(xc.BackendError, match="no backend is called 'nope'"):
+        compare(NETWORK, [X], ["interpreter", "nope"])
+    with pytest.raises(xc.UnsupportedError, match="cosine"):
+        compare(build(lambda b, x: b.Cos(x), X), [X], ["interpreter", "faulty:without_cosine"])

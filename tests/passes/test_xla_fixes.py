@@ -1,0 +1,117 @@
+"""Faults that take more than one op, or constants. The conformance cases cover the others."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import xlacore as xc
+from support import assert_same, build, reducer, run, run_python
+from xlacore import passes
+from xlacore.conformance._cases import all_cases
+from xlacore.conformance._draft import Draft
+
+ADD = reducer(lambda b, x, y: x + y, "s32")
+
+
+def test_a_program_without_a_fault_comes_back_untouched():
+    def program(b, x, i):
+        rows = b.Gather(x, i, xc.GatherDimensionNumbers([1], [0], [0], 1), (1, 4))
+        summed = b.Scatter(x, i, rows, ADD, xc.ScatterDimensionNumbers([1], [0], [0], 1))
+        pooled = b.ReduceWindow(b.Pad(summed, 0, [(1, 1, 0)] * 2), 0, ADD, (2, 2), (1, 1), "SAME")
+        return b.Sort(b.Clamp(0, b.Div(pooled @ pooled, 3) ** 2, 9))
+
+    module = build(program, "s32[4,4]", "s32[2]").computation
+    for fix in passes.xla_fixes():
+        assert fix(module) is module, fix.__name__
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "add/pred/limits",
+        "clamp/pred/limits",
+        "compare/f32/limits",
+        "compare/f8e5m2fnuz/limits",
+        "count_leading_zeros/s8/limits",
+        "power/s4/limits",
+        "sort/f32/long_axis",
+    ],
+)
+def test_constant_folding_is_right(case):
+    trial, draft = all_cases()[case].make(), Draft(0)
+    results = draft.inline(
+        trial.program.module.main.body, [draft.constant(x) for x in trial.program.inputs]
+    )
+    dataclasses.replace(trial, program=draft.program(results))(xc.get_local_backend("cpu"))
+
+
+def test_a_crop_before_a_window(backend):
+    def program(b, x):
+        cropped = b.Pad(x, 0, [(0, 0, 1), (-2, 0, 0)])
+        return b.ReduceWindowWithGeneralPadding(
+            cropped, 0, ADD, (1, 2), (1, 1), (), (), [(0, 0), (1, 0)]
+        )
+
+    assert_same(run(backend, program, np.int32([[1, 20, 300, 4000]])), np.int32([[300, 4300]]))
+
+
+def test_a_convolution_that_crops(backend):
+    x, kernel = np.arange(384, dtype="f4").reshape(1, 8, 6, 8), np.eye(8, dtype="f4")[None, None]
+
+    def program(b, x, kernel):
+        return b.ConvGeneralDilated(
+            x, kernel, (1, 1), [(0, 0), (-5, 1)], (), (), ("NHWC", "HWIO", "NHWC")
+        )
+
+    assert_same(
+        run(backend, program, x, kernel), np.pad(x[:, :, 5:], [(0, 0), (0, 0), (0, 1), (0, 0)])
+    )
+
+
+def test_a_scatter_keeps_the_part_of_a_window_that_is_inside(backend):
+    def program(b, x, i, updates):
+        return b.Scatter(x, i, updates, ADD, xc.ScatterDimensionNumbers([1], [], [0], 1))
+
+    updates = np.int32([[1, 2, 3], [10, 20, 30]])
+    assert_same(
+        run(backend, program, np.zeros(4, "i4"), np.int8([-2, 3]), updates), np.int32([3, 0, 0, 10])
+    )
+
+
+def test_a_maximum_after_a_clamp_with_crossed_bounds(backend):
+    assert (
+        run(backend, lambda b, low, x: b.Max(low, b.Clamp(low, x, 1)), np.int32(5), np.int32(3))
+        == 5
+    )
+
+
+def test_a_tie_in_a_padded_window_goes_to_the_first(backend):
+    def gradient(b, x):
+        pick = reducer(lambda b, x, y: x >= y, "s32")
+        return b.SelectAndScatter(
+            x, pick, (2, 2), (1, 1), "SAME", np.diag(np.int32([1, 0, 0])), 0, ADD
+        )
+
+    result = run(backend, gradient, np.int32([[0, 1, 0], [1, 0, 0], [0, 0, 0]]))
+    assert np.argwhere(result).tolist() == [[0, 1]]
+
+
+def test_what_kills_plain_xla():
+    run_python("""
+        x = np.arange(6144, dtype="f4").reshape(3, 1, 2, 2, 8, 8, 8) % 5
+        add = reducer(lambda b, x, y: x + y)
+        assert_same(run("cpu", lambda b, x, y: b.Reduce(x * y, 0, add, [3]), x, x), (x * x).sum(3))
+        reshaped = run("cpu", lambda b, x, y: b.Reduce(b.Reshape(x * y, None, (6, 2, 512)), 0, add, [1]), x, x)
+        assert_same(reshaped, (x * x).reshape(6, 2, 512).sum(1))
+
+        n, zeros = np.int32([7, -7]), np.int32([0, 0])
+        assert_same(run("cpu", lambda b: (b.Div(n, zeros), b.Rem(n, zeros))), (zeros - 1, n))
+
+        z = np.complex128([1 + 2j])
+        assert_same(run("cpu", lambda b, z: b.BitcastConvertType(z, "c64"), z), z.view("c8")[None])
+
+        halve = build(lambda b, x: x / 2, "f32[]")
+        shrink = reducer(lambda b, x, y: b.Max(x, b.While(build(lambda b, x: x > 1, "f32[]"), halve, y)))
+        assert run("cpu", lambda b, x: b.Reduce(x, 0, shrink, [0]), np.float32([3, 7, 5])) == 0.875
+    """)
