@@ -21,17 +21,18 @@ from xlacore.ir._errors import ShapeError
 from xlacore.ir._graph import Operation, Value
 from xlacore.ir._ops.elementwise import SIMPLE_OPS
 from xlacore.ir._types import TensorType
+from xlacore.passes._xla.versions import NEWER_OPS
 from xlacore.runtime._registry import get_local_backend
 
 _DTYPES = dtypes("f32 f32 f32 f32 s32 s32 s32 f64 f16 bf16 s8 u8 s16 u32 s64 u64 pred c64 s4")
 _STRESSES = ("", "", "negative_padding", "narrow_index", "out_of_range")
 _MOST_ELEMENTS = 2**16
-_NOT_IN_EVERY_VERSION = {"stablehlo.exp2", "stablehlo.fma", "stablehlo.log2"}
+
 # Compilers may change the sign of a zero or a NaN that they compute, and these ops would show it.
 _READ_SIGNS = {"chlo.next_after", "chlo.top_k"} | {
     f"stablehlo.{label}" for label in ("bitcast_convert", "divide", "sort")
 }
-_ELEMENTWISE = sorted(SIMPLE_OPS.keys() - _NOT_IN_EVERY_VERSION - SPECIAL)
+_ELEMENTWISE = sorted(SIMPLE_OPS.keys() - set(NEWER_OPS) - SPECIAL)
 _COMMON = [f"stablehlo.{label}" for label in ("add", "subtract", "multiply", "maximum", "minimum")]
 
 

@@ -26,14 +26,16 @@ td { border: 1px solid #e4e4e4; min-width: 2em; padding: 0; text-align: center }
 td a { display: block; color: inherit; text-decoration: none }
 td a:hover, td a:focus { outline: 2px solid #1c1c1c }
 .key { padding: .15em .6em; margin-right: .4em; white-space: nowrap; line-height: 2 }
-.PASS { background: #d7f0db } .UNSUPPORTED { background: #ececec } .DIFFERENT { background: #dbe9fb }
+.PASS { background: #d7f0db } .UNSUPPORTED { background: #ececec }
+.DIFFERENT { background: #dbe9fb }
 .KNOWN_FAILURE { background: #fdeebb } .FAIL, .UNEXPECTED_PASS { background: #f7b9b4 }
 .CRASH, .TIMEOUT { background: #a31d14; color: #fff }
 aside { display: none; position: fixed; inset: 0 0 0 auto; width: min(56em, 85vw);
   padding: 1em 2em; overflow: auto; background: #fff; box-shadow: 0 0 2em #0006; z-index: 1 }
 aside:target { display: block } aside > a { float: right }
 h4 { margin: .8em 0 .2em }
-pre { margin: 0; padding: .6em; background: #f5f5f5; white-space: pre-wrap; overflow-wrap: anywhere }
+pre { margin: 0; padding: .6em; background: #f5f5f5;
+  white-space: pre-wrap; overflow-wrap: anywhere }
 """
 
 

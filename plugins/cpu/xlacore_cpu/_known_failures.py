@@ -1,13 +1,12 @@
 """Where ``cpu`` departs from the spec, and mending that would cost every program speed."""
 
 from xlacore import KnownFailure
-from xlacore.pjrt import jaxlib_version
 
 _FLUSHED = "XLA has the processor treat subnormal numbers as zero"
 _COMPUTED_DIRECTLY = ("bf16", "f32", "f64")  # f16 is computed in f32, where it is never subnormal
 
 
-def known_failures() -> list[KnownFailure]:
+def known_failures(jaxlib_version: tuple[int, ...]) -> list[KnownFailure]:
     arithmetic = ("add", "ceil", "compare", "floor", "log", "multiply", "sqrt")
     failures = [
         KnownFailure(_FLUSHED, ops=arithmetic, dtypes=_COMPUTED_DIRECTLY, variants=["subnormal"]),
@@ -18,7 +17,7 @@ def known_failures() -> list[KnownFailure]:
             variants=["limits"],
         ),
     ]
-    if jaxlib_version() < (0, 12):
+    if jaxlib_version < (0, 12):
         failures += [
             KnownFailure(
                 f"{_FLUSHED}, and its asin halves the least normal number on the way",

@@ -29,7 +29,8 @@ _STRESSES = {
     "out_of_range": _INDEXING,
     "ties": ("sort", "top_k"),
 }
-_DRAWS = 3  # ops in one case, since a compilation costs far more than an op
+# Ops in one case, since a compilation costs far more than an op.
+_DRAWS = {"out_of_range": 12, "negative_padding": 6, "narrow_index": 6}
 
 
 def cases() -> Iterator[Case]:
@@ -100,7 +101,7 @@ def _operand(draft: Draft, name: str, dtype: DType) -> Value:
 def _trial(name: str, dtype: DType, stress: str) -> Trial:
     draft, drawn = Draft(f"{name} {dtype} {stress}", stress), 0
     results: list[Value] = []
-    while drawn < _DRAWS:
+    while drawn < _DRAWS.get(stress, 3):
         try:
             made = SAMPLERS[name](draft, _operand(draft, name, dtype))
         except Unsuitable:

@@ -6,6 +6,7 @@ from xlacore.ir._groups import grid_of
 from xlacore.ir._signature import with_cpu_flag
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
+NEWER_OPS = ("stablehlo.exp2", "stablehlo.fma", "stablehlo.log2")
 _LEAST_RANK_THAT_CRASHES = 7
 _FUSED_BY_YNNPACK = {"stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.dot_general"}
 
@@ -19,7 +20,7 @@ def keep_high_ranks_from_ynnpack(module: Module) -> Module:
     return with_cpu_flag(module, "xla_cpu_experimental_ynn_fusion_type", "")
 
 
-@rewrites("stablehlo.exp2", "stablehlo.fma", "stablehlo.log2")
+@rewrites(*NEWER_OPS)
 def refuse_newer_ops(op: Operation, emit: Rewriter) -> Replacement:
     raise UnsupportedError(f"{op.name} (at {op.location}) needs jaxlib 0.12 or newer")
 
