@@ -20,8 +20,8 @@ each always has. Their meaning is that of the [StableHLO spec](https://openxla.o
 - **Dtypes:** {dtypes}. `cpu` lacks the two f6 types.
 - **Rewritten on loading:** `tuple`, `get_tuple_element`, `broadcast`, `create_token`, `dot`, CHLO's
   `broadcast_*`, `constant` and `constant_like`, and the MHLO dialect.
-- **Carried through** to backends that know them: all other ops, such as `send` and `recv`, which
-  neither built-in backend runs. Quantized types are refused.
+- **Carried through** to backends that know them: all other ops, such as the deprecated `einsum`.
+  Rare CHLO ops are expanded. Quantized types, and the futures of `async_start`, are refused.
 - **Custom calls** that both run: the `lapack_*_ffi` targets that JAX exports, `ApproxTopK`,
   `Qr`, `Eigh`, `ProductOfElementaryHouseholderReflectors`, and [registered ones](interop.md).
 """
@@ -54,6 +54,8 @@ def lines() -> Iterator[str]:
 def on_cpu(name: str, ids: list[str]) -> str:
     if name in NEWER_OPS:
         return "from jaxlib 0.12"
+    if name in ("stablehlo.send", "stablehlo.recv"):
+        return "with the host only"
     has_failure = any(entry.covers(id) for entry in known_failures((0, 10)) for id in ids)
     return "[known failure](xla-faults.md#what-remains)" if has_failure else "yes"
 

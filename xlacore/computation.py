@@ -84,6 +84,16 @@ class Computation:
         with _files.replacing(target) as stream:
             stream.write(data)
 
+    def __deepcopy__(self, memo: object) -> Computation:
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle as text, so that a computation can be sent to another process."""
+        name = self._backend if isinstance(self._backend, str) else None
+        if name is None and self._backend is not None:
+            raise XlaTypeError("cannot pickle a computation bound to a Backend; bind it by name")
+        return loads, (to_stablehlo(self._module, locations=True),), {"_backend": name}
+
     def __repr__(self) -> str:
         return f"<Computation {self._module.name}: {self._module.program_shape}>"
 

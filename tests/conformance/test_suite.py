@@ -29,7 +29,9 @@ def test_a_seeded_sample_passes(name, count):
     assert [(r.id, r.detail) for r in results if r.outcome not in ALLOWED[name]] == []
     unsupported = [r.id for r in results if r.outcome is Outcome.UNSUPPORTED]
     assert [
-        id for id in unsupported if "/f6" not in id and not id.startswith(("exp2", "fma", "log2"))
+        id
+        for id in unsupported
+        if "/f6" not in id and not id.startswith(("exp2", "fma", "log2", "send", "recv"))
     ] == []
 
 

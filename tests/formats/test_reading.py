@@ -176,3 +176,15 @@ def test_load_and_loads_are_told_apart(tmp_path):
         xc.load(tmp_path / "missing.mlir")
     with pytest.raises(xc.XlaTypeError, match="try load"):
         xc.loads(tmp_path)
+
+
+def test_a_rare_chlo_op_is_expanded(backend):
+    m = "tensor<2x1xf32>"
+    numbers = "lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]"
+    body = f"""%g = stablehlo.constant dense<1> : tensor<2xi32>
+      %w = stablehlo.constant dense<[[[2.0]], [[3.0]]]> : tensor<2x1x1xf32>
+      %r = "chlo.ragged_dot"(%x, %w, %g) {{ragged_dot_dimension_numbers = #chlo.ragged_dot<{numbers}>}} : ({m}, tensor<2x1x1xf32>, tensor<2xi32>) -> {m}"""
+    assert_same(
+        xc.loads(main(body, f"%x: {m}", m)).Compile(backend=backend)(X[:, None]),
+        np.float32([[2], [-6]]),
+    )

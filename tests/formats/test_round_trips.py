@@ -1,3 +1,4 @@
+import pickle
 import shutil
 
 import numpy as np
@@ -129,3 +130,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     with pytest.raises(xc.ArgumentError, match="cannot write"):
         NESTED.save(tmp_path / "missing" / "program.mlir")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_computation_can_be_sent_to_another_process():
+    assert pickle.loads(pickle.dumps(NESTED)).computation == NESTED.computation

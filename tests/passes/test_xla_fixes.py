@@ -115,3 +115,25 @@ def test_what_kills_plain_xla():
         shrink = reducer(lambda b, x, y: b.Max(x, b.While(build(lambda b, x: x > 1, "f32[]"), halve, y)))
         assert run("cpu", lambda b, x: b.Reduce(x, 0, shrink, [0]), np.float32([3, 7, 5])) == 0.875
     """)
+
+
+def test_a_gather_from_a_dynamic_slice_that_is_out_of_range(backend):
+    def program(b, x, starts, index):
+        window = b.DynamicSlice(x, starts, (4, 3))
+        return b.Gather(window, index, xc.GatherDimensionNumbers([0], [0], [0], 0), (1, 1))
+
+    x = np.arange(25, dtype="i4").reshape(5, 5)
+    assert_same(run(backend, program, x, np.int32([1, 4]), np.int32([3])), x[4, 2:3])
+
+
+def test_regions_that_xla_aborts_on_run_or_are_refused():
+    run_python("""
+        import pytest
+        x, add = np.float32([2, 1]), reducer(lambda b, x, y: x + y)
+        sorting = build(lambda b, x: b.Reduce(b.Sort(b.Iota("f32", 3) * x), 0, add, [0]), "f32[]")
+        assert_same(run("cpu", lambda b, x: b.Map([x], sorting, [0]), x), 3 * x)
+        looping = reducer(lambda b, x, y: b.Call(sorting, [x]) < y)
+        for refused in (lambda b, x: b.Sort(x, 0, looping), lambda b, x: b.Rem(b.Complex(x, x), 2)):
+            with pytest.raises(xc.UnsupportedError):
+                run("cpu", refused, x)
+    """)

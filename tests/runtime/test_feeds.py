@@ -102,3 +102,13 @@ def test_a_value_of_the_wrong_shape_stays_in_its_queue(fresh):
     with pytest.raises(xc.ArgumentError, match="stays in the queue"):
         device.TransferFromOutfeed(VECTOR)
     assert_same(device.TransferFromOutfeed(wide), np.float64([1, 2]))
+
+
+def test_transfers_with_the_host_use_the_feeds(fresh):
+    text = """func.func @main(%t: !stablehlo.token) -> !stablehlo.token {
+      %x, %u = "stablehlo.recv"(%t) {channel_handle = #stablehlo.channel_handle<handle = 1, type = 3>, is_host_transfer = true} : (!stablehlo.token) -> (tensor<2xf32>, !stablehlo.token)
+      %v = "stablehlo.send"(%x, %u) {channel_handle = #stablehlo.channel_handle<handle = 2, type = 2>, is_host_transfer = true} : (tensor<2xf32>, !stablehlo.token) -> !stablehlo.token
+      return %v : !stablehlo.token }"""
+    fresh.devices()[0].TransferToInfeed(X)
+    xc.loads(text).Compile(backend=fresh)(None)
+    assert_same(fresh.devices()[0].TransferFromOutfeed(VECTOR), X)

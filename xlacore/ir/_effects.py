@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._graph import Operation, Region, Value
 
-_EFFECTFUL = {"stablehlo.infeed", "stablehlo.outfeed"}
+_EFFECTFUL = {"stablehlo.infeed", "stablehlo.outfeed", "stablehlo.recv", "stablehlo.send"}
 
 
 def has_effect(op: Operation) -> bool:

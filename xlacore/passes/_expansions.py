@@ -25,6 +25,15 @@ def expand_composites(op: Operation, emit: Rewriter) -> Replacement:
     return emit.inline(op.attributes["decomposition"].body, op.operands)
 
 
+@rewrites("stablehlo.send", "stablehlo.recv")
+def host_transfers_as_feeds(op: Operation, emit: Rewriter) -> Replacement:
+    """The spec does not say where a transfer to or from the host goes. Here it is the feeds."""
+    if not op.attributes["is_host_transfer"]:
+        return None
+    name = "stablehlo.outfeed" if op.name == "stablehlo.send" else "stablehlo.infeed"
+    return emit.emit(name, *op.operands, result_types=[result.type for result in op.results])
+
+
 def expand_chlo(module: Module, keep: Collection[str] = ()) -> Module:
     """Replace each CHLO op, other than those in `keep`, with StableHLO ops. Loads jaxlib."""
     expansions: dict[Module, Region] = {}

@@ -100,7 +100,10 @@ class Buffer(abc.ABC):
         """Return a copy on the host: an array, nested tuples of them, or None for a token."""
         if self.shape().is_token():
             return self.block_host_until_ready()
-        return np.array(self._view(), order="C")
+        try:
+            return np.array(self._view(), order="C")
+        except MemoryError:
+            raise ExecutionError(f"{self} does not fit in the host's memory") from None
 
     def copy_to_device(self, device: Device) -> Buffer:
         """Return a copy on another device, which may belong to another backend."""

@@ -15,6 +15,7 @@ from xlacore.ir._shape import without_layouts
 from xlacore.ir._signature import annotate, with_layouts
 from xlacore.ir._trees import leaves
 from xlacore.ir._types import TOKEN
+from xlacore.passes._expansions import host_transfers_as_feeds
 from xlacore.passes._partitioning import settle_shardings
 from xlacore.passes._specialize import specialize
 from xlacore.runtime._options import CompileOptions
@@ -28,7 +29,7 @@ _ALIAS = "tf.aliasing_output"
 
 def prepare(module: Module, options: CompileOptions, backend: Backend) -> Module:
     """Write `options` into the program, run the backend's passes, and check the outcome."""
-    module = specialize(module, options.argument_layouts)
+    module = host_transfers_as_feeds(specialize(module, options.argument_layouts))
     _check_result_layout(module, options)
     module = with_layouts(module, options.argument_layouts, options.result_layout)
     module = _with_donations(module, options)

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import xlacore
-from xlacore import passes
+from xlacore import ir, passes
 from xlacore.pjrt import PjrtBackend, jaxlib_version
 from xlacore_cpu._known_failures import known_failures
 
 __all__: list[str] = []
+
+
+def _expand_rare_chlo(module: ir.Module) -> ir.Module:
+    """XLA takes ``ragged_dot`` and the like as its own ops, and has no CPU code for them."""
+    return passes.expand_chlo(module, keep=ir.OP_NAMES)
 
 
 @xlacore.hookimpl
@@ -18,7 +23,7 @@ def xlacore_api_version() -> int:
 
 @xlacore.hookimpl
 def xlacore_create_backend(options: Mapping[str, Any]) -> xlacore.Backend:
-    lowering = passes.use_lapack, passes.expand_dynamic_ops, *passes.xla_fixes()
+    lowering = passes.use_lapack, _expand_rare_chlo, passes.expand_dynamic_ops, *passes.xla_fixes()
     return PjrtBackend.for_cpu(passes=lowering, **options)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextvars
 import dataclasses
 import threading
@@ -14,6 +15,8 @@ from xlacore import ir
 from xlacore_interpreter._kernels import Array, Ints
 
 Program = Callable[[Sequence[Array]], list[Array]]
+Route = tuple[int, int, int]
+"""A channel, a source and a target."""
 
 _current: contextvars.ContextVar[Process] = contextvars.ContextVar("process")
 
@@ -78,6 +81,8 @@ class Grid:
         self.is_cancelled = False
         self._changed = threading.Condition()
         self._waiting: dict[int, _Arrival] = {}
+        self._mail: dict[Route, collections.deque[Sequence[Array]]]
+        self._mail = collections.defaultdict(collections.deque)
         self._results: dict[int, list[Array]] = {}
         self._errors: dict[int, BaseException] = {}
 
@@ -106,8 +111,29 @@ class Grid:
                 members = [self._waiting.pop(member) for member in arrival.group]
                 for member in members:
                     member.everyone = [other.operands for other in members]
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: arrival.everyone is not None or self.is_cancelled)
+            return self._wait(position, arrival)
+
+    def post(self, route: Route, arrays: Sequence[Array]) -> None:
+        with self._changed:
+            self._mail[route].append(arrays)
+            receiver = self._waiting.get(route[2])
+            if receiver and receiver.group == route and receiver.op.name == "stablehlo.recv":
+                self._waiting.pop(route[2]).everyone = []
+                self._changed.notify_all()
+
+    def collect(self, route: Route, op: ir.Operation) -> Sequence[Array]:
+        with self._changed:
+            if not self._mail[route]:
+                if len(self.devices) == 1:
+                    raise xlacore.ExecutionError(f"nothing was sent to {op!r} at {op.location}")
+                self._wait(route[2], _Arrival(op, route, ()))
+            return self._mail[route].popleft()
+
+    def _wait(self, position: int, arrival: _Arrival) -> list[Sequence[Array]]:
+        if arrival.everyone is None:
+            self._waiting[position] = arrival
+        self._changed.notify_all()
+        self._changed.wait_for(lambda: arrival.everyone is not None or self.is_cancelled)
         if arrival.everyone is None:
             raise _Cancelled
         return arrival.everyone

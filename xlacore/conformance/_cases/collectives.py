@@ -55,6 +55,8 @@ def cases() -> Iterator[Case]:
     ):
         make = functools.partial(_trial, label, dtype, _GROUPS[variant])
         yield Case(f"stablehlo.{label}", BY_DTYPE[dtype].name, variant, make, needs_devices=True)
+    for label in ("send", "recv"):
+        yield Case(f"stablehlo.{label}", "f32", "ring", _ring, needs_devices=True)
     for label, ids in (("replica_id", range(REPLICAS)), ("partition_id", [0] * REPLICAS)):
         yield Case(
             f"stablehlo.{label}",
@@ -88,3 +90,13 @@ def _trial(label: str, dtype: DType, groups: Sequence[list[int]]) -> Trial:
 def _ids(label: str, ids: Sequence[int]) -> Trial:
     draft = Draft(0)
     return Trial(draft.program([draft(label)]), [np.array(ids, np.uint32)], is_replicated=True)
+
+
+def _ring() -> Trial:
+    draft, arrays = Draft(0), np.arange(2 * REPLICAS, dtype=np.float32).reshape(REPLICAS, 2)
+    x, pairs = draft.given(arrays[0]), [(i, (i + 1) % REPLICAS) for i in range(REPLICAS)]
+    channel = {"channel_id": 1, "channel_type": 1, "source_target_pairs": pairs}
+    sent = draft("send", x, draft("after_all"), **channel)
+    received, _ = draft.emit("stablehlo.recv", sent, result_types=[x.type, sent.type], **channel)
+    program = Program(draft.program([received]).module, [arrays])
+    return Trial(program, [np.roll(arrays, 1, 0)], is_replicated=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xlacore.ir._arguments import as_rows
-from xlacore.ir._attributes import ANY, INT, PAIRS, Kind, Struct
+from xlacore.ir._attributes import ANY, FLAG, INT, PAIRS, Kind, Struct
 from xlacore.ir._definition import Violation, op
 from xlacore.ir._graph import Attributes, Region
 from xlacore.ir._ops.checks import check_axes, check_kind, check_reducer
@@ -190,3 +190,17 @@ def _infeed(token: TensorType, *, result_types: Sequence[TensorType]) -> Sequenc
 def _outfeed(*operands: TensorType) -> TensorType:
     _check_feed(operands[-1], operands[:-1])
     return TOKEN
+
+
+def _format_typed_channel(attributes: Attributes) -> str:
+    handle, type = attributes["channel_id"], attributes["channel_type"]
+    return f"#stablehlo.channel_handle<handle = {handle}, type = {type}>"
+
+
+_TRANSFER: dict[str, Any] = {
+    "channel_handle": Struct({"channel_id": INT, "channel_type": INT}, _format_typed_channel),
+    "is_host_transfer": FLAG,
+    "source_target_pairs": PAIRS.optional(()),
+}
+op("stablehlo.send", **_TRANSFER)(_outfeed)
+op("stablehlo.recv", **_TRANSFER)(_infeed)

@@ -7,6 +7,7 @@ import numpy as np
 
 from xlacore.ir._dtypes import widened_dtype
 from xlacore.ir._emitter import Emitter, copy_region
+from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Module, Operation, Region, Value
 from xlacore.ir._groups import COLLECTIVE_OP_NAMES, grid_of, process_groups
 from xlacore.ir._types import Ints
@@ -51,6 +52,11 @@ def widen_packed_collectives(op: Operation, emit: Rewriter) -> Replacement:
     types = [r.type.with_dtype(w.type.dtype) for r, w in zip(op.results, wide, strict=True)]
     results = emit.again(op, *wide, result_types=types)
     return [emit.convert(new, old.type.dtype) for new, old in zip(results, op.results, strict=True)]
+
+
+@rewrites("stablehlo.send", "stablehlo.recv")
+def refuse_sends_between_devices(op: Operation, emit: Rewriter) -> Replacement:
+    raise UnsupportedError(f"XLA cannot run {op.name} between devices; use CollectivePermute")
 
 
 def _is_packed(value: Value) -> bool:

@@ -1,6 +1,7 @@
 """Complex ops that XLA lacks, or computes from the real part alone."""
 
 from xlacore.ir._emitter import Emitter
+from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Operation, Value
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
@@ -29,6 +30,13 @@ def _holds(emit: Emitter, lhs: Value, direction: str, rhs: Value) -> Value:
 
 def _choose(emit: Emitter, lhs: Value, loses_if: str, rhs: Value) -> Value:
     return emit("select", _holds(emit, lhs, loses_if, rhs), rhs, lhs)
+
+
+@rewrites("stablehlo.remainder")
+def refuse_complex_remainder(op: Operation, emit: Rewriter) -> Replacement:
+    if op.results[0].type.kind == "complex":
+        raise UnsupportedError("the spec does not define the remainder of complex numbers")
+    return None
 
 
 @rewrites("stablehlo.cbrt")

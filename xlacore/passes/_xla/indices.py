@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xlacore.ir._arrays import integer_range
-from xlacore.ir._graph import Operation, Value
+from xlacore.ir._graph import Module, Operation, Value
 from xlacore.ir._ops.checks import other_axes
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
@@ -108,3 +108,24 @@ def _stays_inside(emit: Rewriter, indices: Value, vector_axis: int, last_starts:
         return False
     vectors = known[..., None] if vector_axis == known.ndim else np.moveaxis(known, vector_axis, -1)
     return bool(((vectors >= 0) & (vectors <= last_starts)).all())
+
+
+def clamp_starts_of_nested_slices(module: Module) -> Module:
+    """XLA merges a slice of a dynamic slice into one, and forgets to clamp some of the starts."""
+    readers = ("stablehlo.dynamic_slice", "stablehlo.gather")
+    if "stablehlo.dynamic_slice" not in module.op_names:
+        return module
+    if sum(op.name in readers for op in module.walk()) < 2:
+        return module
+    return _clamp_starts(module)
+
+
+@rewrites("stablehlo.dynamic_slice")
+def _clamp_starts(op: Operation, emit: Rewriter) -> Replacement:
+    operand, *starts = op.operands
+    rooms = map(int.__sub__, operand.type.dims, op.results[0].type.dims)
+    clamped = (
+        emit("clamp", emit.full(start.type, 0), start, emit.full(start.type, room))
+        for start, room in zip(starts, rooms, strict=True)
+    )
+    return emit.again(op, operand, *clamped) if starts else None

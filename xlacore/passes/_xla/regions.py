@@ -1,4 +1,4 @@
-"""Loops inside a scalar region, on which XLA's CPU compiler aborts."""
+"""Loops and their like inside a scalar region, on which XLA's CPU compiler aborts."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,25 +11,43 @@ from xlacore.ir._graph import Operation, Region, Value
 from xlacore.ir._ops.checks import other_axes
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
-_CONTROL_FLOW = ("stablehlo.while", "stablehlo.if", "stablehlo.case")
+_UNFUSABLE = {"chlo.top_k"} | {
+    f"stablehlo.{label}"
+    for label in [
+        "case",
+        "cholesky",
+        "fft",
+        "if",
+        "scatter",
+        "select_and_scatter",
+        "sort",
+        "triangular_solve",
+        "while",
+    ]
+}
 
 
 @rewrites(
     "stablehlo.map",
     "stablehlo.reduce",
     "stablehlo.reduce_window",
+    "stablehlo.scatter",
     "stablehlo.select_and_scatter",
+    "stablehlo.sort",
 )
-def loop_over_regions_with_control_flow(op: Operation, emit: Rewriter) -> Replacement:
-    """Visit the elements with a ``while`` loop, in which the region's own loop is at home."""
-    if not any(map(_has_control_flow, op.regions)):
+def loop_over_unfusable_regions(op: Operation, emit: Rewriter) -> Replacement:
+    """Visit the elements with a ``while`` loop, in which any op and any outer value is at home."""
+    captured = (value for region in op.regions for value in region.captures)
+    needs_outer_value = any(emit.constant_value(value) is None for value in captured)
+    if not needs_outer_value and not any(map(_is_unfusable, op.regions)):
         return None
     region, count = op.regions[0], len(op.results)
     if op.name == "stablehlo.map":
         return _map(emit, region, op.operands)
     if op.name != "stablehlo.reduce":
         raise UnsupportedError(
-            f"XLA cannot run loops or branches inside {op.name} (at {op.location})"
+            f"XLA cannot run loops, branches or sorts in the computation of {op.name} "
+            f"(at {op.location}), nor use values from outside it; the interpreter can"
         )
     axes, dims = sorted(op.attributes["dimensions"]), op.results[0].type.dims
     inputs, input_dims = op.operands[:count], op.operands[0].type.dims
@@ -42,9 +60,9 @@ def loop_over_regions_with_control_flow(op: Operation, emit: Rewriter) -> Replac
     return _repeat(emit, length, [emit.broadcast(v, dims) for v in op.operands[count:]], fold_row)
 
 
-def _has_control_flow(region: Region) -> bool:
+def _is_unfusable(region: Region) -> bool:
     return any(
-        op.name in _CONTROL_FLOW or any(_has_control_flow(f.body) for f in op.callees())
+        op.name in _UNFUSABLE or any(_is_unfusable(f.body) for f in op.callees())
         for op in region.walk()
     )
 

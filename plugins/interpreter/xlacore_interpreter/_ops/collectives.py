@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+import xlacore
 from xlacore import ir
 from xlacore_interpreter._grid import current_process
-from xlacore_interpreter._kernels import Array, kernel
+from xlacore_interpreter._kernels import Array, Pairs, kernel
 from xlacore_interpreter._numerics import convert
 from xlacore_interpreter._ops.control import token
 from xlacore_interpreter._plan import Closure
@@ -99,3 +100,34 @@ def _infeed(after: Array, *, result_types: Sequence[ir.TensorType]) -> list[Arra
 def _outfeed(*operands: Array) -> Array:
     current_process().device.feeds.put_outfeed(operands[:-1])
     return token()
+
+
+@kernel("stablehlo.send")
+def _send(*operands: Array, channel_id: int, source_target_pairs: Pairs) -> Array:
+    process = current_process()
+    for source, target in source_target_pairs or [(process.position,) * 2]:
+        if source == process.position:
+            process.grid.post((channel_id, source, target), operands[:-1])
+    return token()
+
+
+@kernel("stablehlo.recv")
+def _recv(
+    after: Array,
+    *,
+    op: ir.Operation,
+    result_types: Sequence[ir.TensorType],
+    channel_id: int,
+    source_target_pairs: Pairs,
+) -> list[Array]:
+    """With no pairs, a device receives what it sent itself. One that is no target gets zeros."""
+    process, types = current_process(), result_types[:-1]
+    sources = {
+        target: source for source, target in source_target_pairs or [(process.position,) * 2]
+    }
+    if process.position not in sources:
+        return [*(np.zeros(type.dims, type.dtype) for type in types), token()]
+    arrays = process.grid.collect((channel_id, sources[process.position], process.position), op)
+    if [ir.TensorType(array.dtype, array.shape) for array in arrays] != list(types):
+        raise xlacore.ExecutionError(f"{op!r} at {op.location} was sent values of other shapes")
+    return [*arrays, token()]
