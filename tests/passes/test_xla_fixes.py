@@ -137,3 +137,11 @@ def test_regions_that_xla_aborts_on_run_or_are_refused():
             with pytest.raises(xc.UnsupportedError):
                 run("cpu", refused, x)
     """)
+
+
+def test_integers_of_under_8_bits_wrap_and_compare(backend):
+    def program(b, x, y):
+        return b.ConvertElementType(x * x, "s8"), b.ConvertElementType(b.Max(y, -1), "s8")
+
+    x, y = (np.int8([1, -2, n]).astype(dtype) for n, dtype in ((7, "int4"), (0, "int2")))
+    assert_same(run(backend, program, x, y), (np.int8([1, 4, 1]), np.int8([1, -1, 0])))

@@ -141,15 +141,9 @@ INTEGER: dict[str, Scalar] = {
     "shift_right_logical": lambda n, x, y: x % 2**n >> min(y % 2**n, n),
     "sign": lambda n, x: (x > 0) - (x < 0),
 }
+_IN_MATH = "acos acosh asin asinh atan atan2 cbrt cosh erf erfc exp2 sqrt tan tanh"
 FLOAT: dict[str, Scalar] = {
-    **{
-        name: _ieee(getattr(math, name))
-        for name in ["acos", "acosh", "asin", "asinh", "atan", "atan2", "cbrt"]
-    },
-    **{
-        name: _ieee(getattr(math, name))
-        for name in ["cosh", "erf", "erfc", "exp2", "sqrt", "tan", "tanh"]
-    },
+    **{name: _ieee(getattr(math, name)) for name in _IN_MATH.split()},
     "atanh": _ieee(math.atanh, {1.0: math.inf, -1.0: -math.inf}),
     "bessel_i1e": _scipy("i1e"),
     "ceil": _whole(math.ceil),
@@ -182,12 +176,9 @@ FLOAT: dict[str, Scalar] = {
     "sinh": _ieee(math.sinh, is_odd=True),
     "zeta": _scipy("zeta"),
 }
+_IN_CMATH = "acos acosh asin asinh atan atanh cosh log sinh sqrt tan tanh"
 COMPLEX: dict[str, Scalar] = {
-    **{
-        n: getattr(cmath, n)
-        for n in ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "log"]
-    },
-    **{n: getattr(cmath, n) for n in ["sinh", "sqrt", "tan", "tanh"]},
+    **{name: getattr(cmath, name) for name in _IN_CMATH.split()},
     "atan2": lambda y, x: -1j * cmath.log((x + 1j * y) / cmath.sqrt(x * x + y * y)),
     "cbrt": lambda z: z ** (1 / 3),
     "cosine": cmath.cos,

@@ -53,5 +53,6 @@ def xla_fixes() -> tuple[Pass, ...]:
         narrow_types.draw_in_ordinary_types,
         bitcasts.generate_unsigned_bits,
         narrow_types.unpack_sub_byte_types,
+        narrow_types.wrap_sub_byte_integers,
         *(_BEFORE_0_12 if is_old else [versions.list_the_groups_of_a_grid]),
     )

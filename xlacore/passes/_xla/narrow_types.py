@@ -11,42 +11,38 @@ from xlacore.ir._graph import Operation, Region, Value
 from xlacore.ir._types import TensorType
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
-_MOVING = tuple(
-    f"stablehlo.{label}"
-    for label in [
-        "concatenate",
-        "convolution",
-        "dot_general",
-        "dynamic_slice",
-        "dynamic_update_slice",
-        "gather",
-        "pad",
-        "reduce",
-        "reduce_window",
-        "reverse",
-        "scatter",
-        "select_and_scatter",
-        "slice",
-        "sort",
-    ]
-)
-_FOLDING = (
-    "stablehlo.reduce",
-    "stablehlo.reduce_window",
-    "stablehlo.scatter",
-    "stablehlo.select_and_scatter",
-)
+
+def _ops(labels: str) -> list[str]:
+    return [f"stablehlo.{label}" for label in labels.split()]
 
 
-@rewrites(*_MOVING, "chlo.top_k")
+_FOLDING = _ops("reduce reduce_window scatter select_and_scatter")
+_MOVING = _ops("concatenate dynamic_slice dynamic_update_slice gather pad reverse slice sort")
+_MOVING += [*_FOLDING, *_ops("convolution dot_general")]
+
+
+@rewrites(*_MOVING, *_ops("clamp compare maximum minimum"), "chlo.top_k")
 def unpack_sub_byte_types(op: Operation, emit: Rewriter) -> Replacement:
-    """XLA packs elements of under 8 bits, and then aborts on many ops that move them."""
+    """XLA packs elements of under 8 bits, and then aborts on moving them or misorders them."""
     if not any(_is_packed(value.type) for value in op.operands + op.results):
         return None
     operands = [emit.convert(operand, _unpacked(operand.type)) for operand in op.operands]
     regions = [_unpacked_region(region) for region in op.regions]
     results = emit.again(op, *operands, regions=regions, dtype=_unpacked(op.results[0].type))
     return _converted(emit, results, op.results)
+
+
+@rewrites("stablehlo.convert")
+def wrap_sub_byte_integers(op: Operation, emit: Rewriter) -> Replacement:
+    """XLA computes these in 8 bits, and forgets to wrap them around when they are converted."""
+    (operand,), type = op.operands, op.operands[0].type
+    if not _is_packed(type) or type.kind == "float":
+        return None
+    wide = emit.convert(operand, widened_dtype(type.dtype))
+    spare = emit.full(wide.type, 8 - type.element.bits)
+    shift_back = "shift_right_arithmetic" if type.kind == "signed" else "shift_right_logical"
+    wrapped = emit(shift_back, emit("shift_left", wide, spare), spare)
+    return emit.convert(wrapped, op.results[0].type.dtype)
 
 
 def _is_packed(type: TensorType) -> bool:

@@ -11,20 +11,8 @@ from xlacore.ir._graph import Operation, Region, Value
 from xlacore.ir._ops.checks import other_axes
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
-_UNFUSABLE = {"chlo.top_k"} | {
-    f"stablehlo.{label}"
-    for label in [
-        "case",
-        "cholesky",
-        "fft",
-        "if",
-        "scatter",
-        "select_and_scatter",
-        "sort",
-        "triangular_solve",
-        "while",
-    ]
-}
+_LABELS = "case cholesky fft if scatter select_and_scatter sort triangular_solve while"
+_UNFUSABLE = {"chlo.top_k", *(f"stablehlo.{label}" for label in _LABELS.split())}
 
 
 @rewrites(
