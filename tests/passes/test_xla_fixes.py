@@ -108,6 +108,8 @@ def test_what_kills_plain_xla():
         n, zeros = np.int32([7, -7]), np.int32([0, 0])
         assert_same(run("cpu", lambda b: (b.Div(n, zeros), b.Rem(n, zeros))), (zeros - 1, n))
 
+        assert run("cpu", lambda b: b.ConvertElementType(b.BroadcastedIota("c64", (5, 1), 1), "u32")).max() == 0
+
         z = np.complex128([1 + 2j])
         assert_same(run("cpu", lambda b, z: b.BitcastConvertType(z, "c64"), z), z.view("c8")[None])
 

@@ -42,6 +42,7 @@ def xla_fixes() -> tuple[Pass, ...]:
         bitcasts.bitcast_by_parts,
         complex_numbers.order_complex_numbers,
         complex_numbers.complex_cube_root,
+        complex_numbers.count_in_real_numbers,
         complex_numbers.refuse_complex_remainder,
         integers.integer_power_by_squaring,
         integers.count_packed_bits,

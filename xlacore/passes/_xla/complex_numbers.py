@@ -1,5 +1,6 @@
 """Complex ops that XLA lacks, or computes from the real part alone."""
 
+from xlacore.ir._dtypes import real_dtype
 from xlacore.ir._emitter import Emitter
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Operation, Value
@@ -37,6 +38,16 @@ def refuse_complex_remainder(op: Operation, emit: Rewriter) -> Replacement:
     if op.results[0].type.kind == "complex":
         raise UnsupportedError("the spec does not define the remainder of complex numbers")
     return None
+
+
+@rewrites("stablehlo.iota")
+def count_in_real_numbers(op: Operation, emit: Rewriter) -> Replacement:
+    """XLA folds a short complex iota into a malformed constant, and then crashes on that."""
+    type = op.results[0].type
+    if type.kind != "complex":
+        return None
+    counted = emit.iota(real_dtype(type.dtype), type.dims, op.attributes["iota_dimension"])
+    return emit("complex", counted, emit.full(counted.type, 0))
 
 
 @rewrites("stablehlo.cbrt")
