@@ -80,7 +80,10 @@ def test_nonsense_arguments_give_our_own_errors(name):
         ADD,
         {},
     ]
-    parameters, refused = inspect.signature(method).parameters, 0
+    parameters = [
+        p for p in inspect.signature(method).parameters.values() if p.kind is not p.KEYWORD_ONLY
+    ]
+    refused = 0
     for _ in range(300):
         try:
             method(*(pool[index] for index in rng.integers(0, len(pool), len(parameters))))

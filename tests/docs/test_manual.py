@@ -17,7 +17,7 @@ def examples_of(page):
     return EXAMPLE.findall(page.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", filter(examples_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order_and_quietly(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_python("\n".join(examples_of(page)))

@@ -152,5 +152,5 @@ def _evidence(case: Case, actual: Sequence[Array] = ()) -> dict[str, str]:
 
 
 def _show(arrays: Sequence[Array]) -> str:
-    with np.printoptions(threshold=400, linewidth=100):
+    with np.printoptions(threshold=400, linewidth=85):
         return "\n".join(f"{TensorType(a.dtype, a.shape)}\n{a}" for a in arrays)

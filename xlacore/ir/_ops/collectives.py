@@ -202,5 +202,27 @@ _TRANSFER: dict[str, Any] = {
     "is_host_transfer": FLAG,
     "source_target_pairs": PAIRS.optional(()),
 }
-op("stablehlo.send", **_TRANSFER)(_outfeed)
-op("stablehlo.recv", **_TRANSFER)(_infeed)
+
+
+def _check_channel(channel_type: int, expected: int) -> None:
+    """1 is between devices, 2 is to the host and 3 is from it."""
+    if channel_type != expected:
+        raise Violation(f"this transfer needs the channel type {expected}, not {channel_type}")
+
+
+@op("stablehlo.send", **_TRANSFER)
+def _send(*operands: TensorType, channel_type: int, is_host_transfer: bool) -> TensorType:
+    _check_channel(channel_type, 2 if is_host_transfer else 1)
+    return _outfeed(*operands)
+
+
+@op("stablehlo.recv", **_TRANSFER)
+def _recv(
+    token: TensorType,
+    *,
+    result_types: Sequence[TensorType],
+    channel_type: int,
+    is_host_transfer: bool,
+) -> Sequence[TensorType]:
+    _check_channel(channel_type, 3 if is_host_transfer else 1)
+    return _infeed(token, result_types=result_types)

@@ -32,12 +32,12 @@ def _check_fold(operands: Sequence[TensorType], region: Region) -> list[TensorTy
         raise Violation("there must be one initial value for each input")
     inputs, initial_values = operands[:count], operands[count:]
     check_same_dims(inputs, "the inputs")
-    scalars = check_reducer(region, inputs)
-    for input, initial, scalar in zip(inputs, initial_values, scalars, strict=True):
+    for index, (input, initial) in enumerate(zip(inputs, initial_values, strict=True)):
         check_scalar(initial, "each initial value")
-        if initial != scalar:
+        is_promoted = initial.element.bits >= input.element.bits
+        if not is_promoted or (initial,) != region.result_types[index : index + 1]:
             check_same_dtype((input, initial), "an input and its initial value")
-    return scalars
+    return check_reducer(region, inputs)
 
 
 @op("stablehlo.reduce", dimensions=INTS)
