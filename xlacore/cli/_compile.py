@@ -9,6 +9,7 @@ from xlacore.cli._common import load_program, print_table, printable, program_ar
 from xlacore.computation import Computation
 from xlacore.formats._files import replacing
 from xlacore.ir._errors import UnsupportedError
+from xlacore.ir._groups import grid_of
 from xlacore.runtime._backend import Backend
 from xlacore.runtime._inspection import SupportsInspection
 from xlacore.runtime._options import CompileOptions
@@ -57,9 +58,8 @@ def _backend(
 ) -> Backend:
     if target is None:
         return get_local_backend(name)
-    attributes = computation.computation.attributes
-    count = replicas or int(attributes.get("mhlo.num_replicas", 1))
-    count *= int(attributes.get("mhlo.num_partitions", 1))
+    stated_replicas, partitions = grid_of(computation.computation)
+    count = (replicas or stated_replicas) * partitions
     devices = {"device_count": count} if count > 1 and "device_count" not in (name or "") else {}
     return get_local_backend(name or "gpu", target=target, **devices)
 

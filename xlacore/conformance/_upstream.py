@@ -7,7 +7,7 @@ from pathlib import Path
 from xlacore.computation import load
 from xlacore.conformance._case import Case, Trial
 from xlacore.conformance._draft import program_of
-from xlacore.conformance._tolerance import Tolerance, tolerance_after
+from xlacore.conformance._tolerance import EXACT, tolerance_after
 from xlacore.ir._dtypes import Array
 from xlacore.ir._errors import ArgumentError, UnsupportedError
 from xlacore.ir._graph import Operation, Value
@@ -49,7 +49,7 @@ def _trial(path: Path) -> Trial:
         list(inline_calls(program.module).walk()), checks[0].operands[0].type
     )
     if all(check.attributes["call_target_name"] == _EXACT_CHECK for check in checks):
-        tolerance = Tolerance()
+        tolerance = EXACT
     expected = [known[check.operands[1]] for check in checks]
     return Trial(program, expected, dataclasses.replace(tolerance, signed_zeros=False))
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from xlacore.ir._dtypes import widened_dtype
 from xlacore.ir._emitter import Emitter, copy_region
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Module, Operation, Region, Value
 from xlacore.ir._groups import COLLECTIVE_OP_NAMES, grid_of, process_groups
 from xlacore.ir._types import Ints
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+from xlacore.passes._xla.narrow_types import is_packed, unpacked
 
 _REDUCING = ("stablehlo.all_reduce", "stablehlo.reduce_scatter")
 _NATIVE_REDUCERS = {
@@ -44,11 +44,9 @@ def gather_for_missing_collectives(module: Module) -> Module:
 @rewrites(*COLLECTIVE_OP_NAMES.difference(_REDUCING))
 def widen_packed_collectives(op: Operation, emit: Rewriter) -> Replacement:
     """XLA corrupts memory when it sends elements of under 8 bits."""
-    if not any(map(_is_packed, op.operands)):
+    if not any(is_packed(operand.type) for operand in op.operands):
         return None
-    wide = [
-        emit.convert(v, widened_dtype(v.type.dtype)) if _is_packed(v) else v for v in op.operands
-    ]
+    wide = [emit.convert(operand, unpacked(operand.type)) for operand in op.operands]
     types = [r.type.with_dtype(w.type.dtype) for r, w in zip(op.results, wide, strict=True)]
     results = emit.again(op, *wide, result_types=types)
     return [emit.convert(new, old.type.dtype) for new, old in zip(results, op.results, strict=True)]
@@ -59,13 +57,9 @@ def refuse_sends_between_devices(op: Operation, emit: Rewriter) -> Replacement:
     raise UnsupportedError(f"XLA cannot run {op.name} between devices; use CollectivePermute")
 
 
-def _is_packed(value: Value) -> bool:
-    return 1 < value.type.element.bits < 8
-
-
 def _is_native(op: Operation) -> bool:
     (region,), type = op.regions, op.operands[0].type
-    if len(region.operations) != 1 or _is_packed(op.operands[0]):
+    if len(region.operations) != 1 or is_packed(type):
         return False
     (only,) = region.operations
     is_plain = set(only.operands) == set(region.arguments) and only.results == region.results

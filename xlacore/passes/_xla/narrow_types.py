@@ -24,11 +24,11 @@ _MOVING += [*_FOLDING, *_ops("convolution dot_general")]
 @rewrites(*_MOVING, *_ops("clamp compare maximum minimum"), "chlo.top_k")
 def unpack_sub_byte_types(op: Operation, emit: Rewriter) -> Replacement:
     """XLA packs elements of under 8 bits, and then aborts on moving them or misorders them."""
-    if not any(_is_packed(value.type) for value in op.operands + op.results):
+    if not any(is_packed(value.type) for value in op.operands + op.results):
         return None
-    operands = [emit.convert(operand, _unpacked(operand.type)) for operand in op.operands]
+    operands = [emit.convert(operand, unpacked(operand.type)) for operand in op.operands]
     regions = [_unpacked_region(region) for region in op.regions]
-    results = emit.again(op, *operands, regions=regions, dtype=_unpacked(op.results[0].type))
+    results = emit.again(op, *operands, regions=regions, dtype=unpacked(op.results[0].type))
     return _converted(emit, results, op.results)
 
 
@@ -36,7 +36,7 @@ def unpack_sub_byte_types(op: Operation, emit: Rewriter) -> Replacement:
 def wrap_sub_byte_integers(op: Operation, emit: Rewriter) -> Replacement:
     """XLA computes these in 8 bits, and forgets to wrap them around when they are converted."""
     (operand,), type = op.operands, op.operands[0].type
-    if not _is_packed(type) or type.kind == "float":
+    if not is_packed(type) or type.kind == "float":
         return None
     wide = emit.convert(operand, widened_dtype(type.dtype))
     spare = emit.full(wide.type, 8 - type.element.bits)
@@ -45,12 +45,12 @@ def wrap_sub_byte_integers(op: Operation, emit: Rewriter) -> Replacement:
     return emit.convert(wrapped, op.results[0].type.dtype)
 
 
-def _is_packed(type: TensorType) -> bool:
+def is_packed(type: TensorType) -> bool:
     return 1 < type.element.bits < 8
 
 
-def _unpacked(type: TensorType) -> DType:
-    return widened_dtype(type.dtype) if _is_packed(type) else type.dtype
+def unpacked(type: TensorType) -> DType:
+    return widened_dtype(type.dtype) if is_packed(type) else type.dtype
 
 
 def _converted(emit: Emitter, values: Sequence[Value], like: Sequence[Value]) -> list[Value]:
@@ -59,9 +59,9 @@ def _converted(emit: Emitter, values: Sequence[Value], like: Sequence[Value]) ->
 
 def _unpacked_region(region: Region) -> Region:
     emit = Emitter()
-    arguments = [Value(type.with_dtype(_unpacked(type))) for type in region.argument_types]
+    arguments = [Value(type.with_dtype(unpacked(type))) for type in region.argument_types]
     results = emit.inline(region, _converted(emit, arguments, region.arguments))
-    return emit.region(arguments, [emit.convert(r, _unpacked(r.type)) for r in results])
+    return emit.region(arguments, [emit.convert(r, unpacked(r.type)) for r in results])
 
 
 @rewrites(
