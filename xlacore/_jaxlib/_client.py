@@ -17,13 +17,22 @@ from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
 from xlacore.ir._errors import BackendError, UnsupportedError
 from xlacore.ir._types import TOKEN, Ints, TensorType
 
-_creator_pid: int | None = None
+_has_started = _is_orphaned = False
+
+
+def _note_fork() -> None:
+    global _is_orphaned
+    _is_orphaned = _has_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def check_not_forked() -> None:
-    global _creator_pid
-    _creator_pid = _creator_pid or os.getpid()
-    if _creator_pid != os.getpid():
+    global _has_started
+    _has_started = True
+    if _is_orphaned:
         raise BackendError(
             "XLA was started before this process was forked, and its threads are gone; "
             "use the 'spawn' start method of multiprocessing"
@@ -36,6 +45,14 @@ class _Aval(NamedTuple):
     shape: Ints
     dtype: DType
     weak_type: bool = False
+
+
+class Settings(NamedTuple):
+    """All that the compiler takes beside the program."""
+
+    devices: Any
+    options: Any
+    asks_for_dumps: bool
 
 
 def _aval(type: TensorType) -> _Aval:
@@ -156,16 +173,9 @@ class Client:
         kinds = {str(getattr(d, "compute_capability", d.device_kind)) for d in self._devices}
         return {**needs, "card": " ".join(sorted(kinds))}
 
-    def compile(
-        self,
-        program: str | bytes,
-        grid: Sequence[Sequence[int]],
-        *,
-        partition: bool,
-        flags: Mapping[str, Any],
-        callbacks: Sequence[Callable[..., Any]],
-    ) -> Any:
-        """Compile StableHLO text, or load the bytes of an executable's ``serialize()``."""
+    def settings(
+        self, grid: Sequence[Sequence[int]], partition: bool, flags: Mapping[str, Any]
+    ) -> Settings:
         check_not_forked()
         options = core.CompileOptions()
         options.num_replicas, options.num_partitions = len(grid), len(grid[0])
@@ -174,11 +184,22 @@ class Client:
         options.executable_build_options.use_spmd_partitioning = partition
         options.env_option_overrides = list(flags.items())
         devices = core.DeviceList(tuple(self._devices[id] for row in grid for id in row))
-        if isinstance(program, bytes):
-            self.check_has_devices()
-            return self._client.deserialize_executable(program, devices, options)
+        dumps = options.executable_build_options.debug_options.xla_dump_to or any(
+            "xla_dump" in text for text in (*flags, os.environ.get("XLA_FLAGS", ""))
+        )
+        return Settings(devices, options, bool(dumps))
+
+    def compile(
+        self, text: str, settings: Settings, callbacks: Sequence[Callable[..., Any]] = ()
+    ) -> Any:
+        devices, options, _ = settings
         if self.is_compile_only:
-            return self._client.compile(_mlir.parse(program), devices, options)
+            return self._client.compile(_mlir.parse(text), devices, options)
         if callbacks:  # only the overload for a parsed module takes them
-            return self._client.compile_and_load(_mlir.parse(program), devices, options, callbacks)
-        return self._client.compile_and_load(program, devices, options)
+            return self._client.compile_and_load(_mlir.parse(text), devices, options, callbacks)
+        return self._client.compile_and_load(text, devices, options)
+
+    def load(self, code: bytes, settings: Settings) -> Any:
+        """Load the bytes of an executable's ``serialize()``."""
+        self.check_has_devices()
+        return self._client.deserialize_executable(code, settings.devices, settings.options)

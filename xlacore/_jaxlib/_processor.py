@@ -2,18 +2,34 @@
 
 import functools
 import hashlib
+import os
 import platform
 import re
 from pathlib import Path
 
 
 @functools.cache
-def processor_identity() -> str:
+def processor_features() -> tuple[str, ...]:
+    """Return the names of the processor's features, or none where the system does not list them."""
     try:
-        listed = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
+        with Path("/proc/cpuinfo").open() as lines:
+            for line in lines:
+                if listed := re.match(r"(?:flags|Features)\s*:(.*)", line):
+                    return tuple(sorted(listed[1].split()))
     except OSError:
-        listed = None
+        pass
+    return ()
+
+
+@functools.cache
+def processor_identity() -> str:
     # Where the features cannot be read, only the same machine is known to have them.
-    features = sorted(listed[1].split()) if listed else [platform.processor(), platform.node()]
+    features = processor_features() or (platform.processor(), platform.node())
     digest = hashlib.sha256(" ".join(features).encode()).hexdigest()[:12]
     return f"{platform.system()} {platform.machine()} {digest}"
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

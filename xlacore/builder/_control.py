@@ -114,7 +114,7 @@ class Control(BuilderCore):
         for branch, argument in zip(branches, arguments, strict=True):
             module = _taking(label, branch, (argument,))
             _check_result(label, module, without_layouts(first.program_shape.result_shape()))
-            inner = Emitter(self._emit.location)
+            inner = Emitter(self._emit._place())
             results = inner.emit("func.call", *leaves(argument), callee=_function(module))
             regions.append(inner.region((), results))
         index = self._array(selector, np.dtype(np.int32 if label == "case" else bool))

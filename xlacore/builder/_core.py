@@ -45,17 +45,21 @@ class _TracingEmitter(Emitter):
     """Marks each op with the line of the user's code that added it."""
 
     def __init__(self) -> None:
-        self.operations = []
+        super().__init__()
         self.metadata = Location()
+        self._places: dict[tuple[str, int, Location], Location] = {}
 
-    @property
-    def location(self) -> Location:  # type: ignore[override]
+    def _place(self) -> Location:
         if self.metadata.file:
             return self.metadata
-        frame: FrameType = sys._getframe(1)
-        while frame.f_code.co_filename.startswith(_OWN_FOLDERS) and frame.f_back:
+        frame: FrameType = sys._getframe(2)
+        while (file := frame.f_code.co_filename).startswith(_OWN_FOLDERS) and frame.f_back:
             frame = frame.f_back
-        return Location(frame.f_code.co_filename, frame.f_lineno, *self.metadata[2:])
+        key = file, frame.f_lineno, self.metadata
+        place = self._places.get(key)
+        if place is None:
+            place = self._places[key] = Location(*key[:2], *self.metadata[2:])
+        return place
 
 
 class BuilderCore:
@@ -67,6 +71,7 @@ class BuilderCore:
         self._last: Any = None
         self._sharding: str | list[str] | None = None
         self._shardings: dict[Value, str] = {}
+        self._numbers: dict[tuple[object, DType], Value] = {}
 
     def Build(self, root: XlaOp | None = None, backend: Backend | str | None = None) -> Computation:
         """Return the computation of `root`, by default the last op added. The builder goes on."""
@@ -181,6 +186,8 @@ class BuilderCore:
 
     def _array(self, operand: Operand, dtype: DType | None = None) -> Value:
         """Return the IR value of an operand. Plain Python data takes `dtype`, if one is given."""
+        if type(operand) is XlaOp and operand._builder is self and type(operand._value) is Value:
+            return operand._value
         if isinstance(operand, XlaOp) or operand is None or isinstance(operand, tuple):
             value = self._nested(operand)
             if not isinstance(value, Value):
@@ -189,17 +196,27 @@ class BuilderCore:
                     "take an element with GetTupleElement"
                 )
             return value
+        if dtype is not None and type(operand) in (int, float):
+            key = operand.hex() if isinstance(operand, float) else operand, dtype  # -0.0 == 0.0
+            if key not in self._numbers:
+                self._numbers[key] = self._emit.constant(as_array_of(operand, dtype, "an operand"))
+            return self._numbers[key]
         if dtype is not None and is_untyped(operand):
             return self._emit.constant(as_array_of(operand, dtype, "an operand"))
         return self._emit.constant(as_array(operand, "an operand"))
 
     def _arrays(self, *operands: Operand) -> list[Value]:
         """Return the IR values of operands that share a dtype."""
-        typed = [None if is_untyped(operand) else self._array(operand) for operand in operands]
-        if all(typed):
-            return typed  # type: ignore[return-value]
-        dtype = next((value.type.dtype for value in typed if value), None)
-        return [v or self._array(o, dtype) for v, o in zip(typed, operands, strict=True)]
+        values: list[Any] = []
+        dtype = None
+        for operand in operands:
+            is_typed = type(operand) is XlaOp or not is_untyped(operand)
+            values.append(self._array(operand) if is_typed else None)
+            if is_typed and dtype is None:
+                dtype = values[-1].type.dtype
+        if None in values:
+            return [v or self._array(o, dtype) for v, o in zip(values, operands, strict=True)]
+        return values
 
     def _stretch_scalars(self, values: Sequence[Value]) -> list[Value]:
         dims = max((value.type.dims for value in values), key=len)

@@ -14,6 +14,8 @@ Operator = Callable[[Emitter, Value, Value], Value]
 
 def common_dims(lhs: Ints, rhs: Ints) -> Ints | None:
     """Return the sizes that both stretch to when lined up at their last axes."""
+    if not lhs or not rhs:
+        return lhs or rhs
     rank = max(len(lhs), len(rhs))
     pairs = list(zip(*((1,) * (rank - len(dims)) + dims for dims in (lhs, rhs)), strict=True))
     if any(a != b and 1 not in (a, b) for a, b in pairs):

@@ -5,6 +5,8 @@ from typing import Any
 import click
 
 from xlacore.cli._backends import backends
+from xlacore.cli._bench import bench
+from xlacore.cli._cache import cache
 from xlacore.cli._common import printable
 from xlacore.cli._comparing import compare, fuzz
 from xlacore.cli._compile import compile_program
@@ -32,7 +34,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[backends, compile_program, convert, run, show, compare, conformance, fuzz],
+    commands=[
+        *(backends, run, show, convert, compile_program, bench, cache),
+        *(conformance, compare, fuzz),
+    ],
 )
 @click.version_option(package_name="xlacore")
 def main() -> None:

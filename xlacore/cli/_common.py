@@ -42,6 +42,22 @@ def isolation_options(command: F) -> F:
     return raw(timeout(command))
 
 
+def autotune_option(command: F) -> F:
+    text = "Time several ways of compiling, and keep the fastest."
+    return click.option("--autotune", is_flag=True, help=text)(command)
+
+
+def split_backends(text: str) -> list[str]:
+    """Split at the commas between backends, and not at those between the options of one."""
+    names: list[str] = []
+    for part in text.split(","):
+        if names and "=" in part and ":" not in part.partition("=")[0]:
+            names[-1] += f",{part}"
+        else:
+            names.append(part)
+    return names
+
+
 def with_progress(items: Iterable[T], total: int, label: str) -> Iterable[T]:
     console = Console(stderr=True)
     if not console.is_terminal:

@@ -13,6 +13,7 @@ from xlacore.cli._common import (
     load_program,
     printable,
     program_argument,
+    split_backends,
     with_progress,
 )
 from xlacore.cli._inputs import ACCEPT_NEGATIVE_NUMBERS, gather_inputs, input_arguments
@@ -35,12 +36,7 @@ _backends_option = click.option(
 
 @contextlib.contextmanager
 def _pair(backends: str, raw: bool, timeout: float) -> Iterator[Pair]:
-    names: list[str] = []
-    for part in backends.split(","):
-        if names and "=" in part and ":" not in part.partition("=")[0]:  # one more option
-            names[-1] += f",{part}"
-        else:
-            names.append(part)
+    names = split_backends(backends)
     if len(names) != 2:
         raise ArgumentError(
             f"--backends takes two names, such as interpreter,cpu, not {backends!r}"

@@ -5,7 +5,13 @@ from pathlib import Path
 
 import click
 
-from xlacore.cli._common import load_program, print_table, printable, program_argument
+from xlacore.cli._common import (
+    autotune_option,
+    load_program,
+    print_table,
+    printable,
+    program_argument,
+)
 from xlacore.computation import Computation
 from xlacore.formats._files import replacing
 from xlacore.ir._errors import UnsupportedError
@@ -21,6 +27,7 @@ from xlacore.runtime._registry import get_local_backend
 @click.option("--backend", metavar="NAME", help="Such as cpu or gpu. With --target, gpu.")
 @click.option("--target", metavar="GPU", help="A card that need not be here, such as a100.")
 @click.option("--replicas", type=click.IntRange(1), metavar="N", help="By default, PROGRAM says.")
+@autotune_option
 @click.option("-o", "--output", required=True, metavar="OUT", help="The file to write.")
 def compile_program(
     program: str,
@@ -28,6 +35,7 @@ def compile_program(
     backend: str | None,
     target: str | None,
     replicas: int | None,
+    autotune: bool,
     output: str,
 ) -> None:
     """Compile PROGRAM ahead of time, and print the memory that a run needs.
@@ -36,6 +44,7 @@ def compile_program(
     """
     computation, path = load_program(program, entry), Path(output)
     options = CompileOptions() if replicas is None else CompileOptions(num_replicas=replicas)
+    options.autotune = autotune
     chosen = _backend(computation, backend, target, replicas)
     executable = computation.Compile(compile_options=options, backend=chosen)
     if path.suffix.lower() == ".ptx":

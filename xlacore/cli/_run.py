@@ -5,12 +5,13 @@ from pathlib import Path
 import click
 import numpy as np
 
-from xlacore.cli._common import load_program, program_argument
+from xlacore.cli._common import autotune_option, load_program, program_argument
 from xlacore.cli._inputs import ACCEPT_NEGATIVE_NUMBERS, gather_inputs, input_arguments
 from xlacore.formats._arrays import check_array_file, write_arrays
 from xlacore.ir._dtypes import Array
 from xlacore.ir._trees import leaves
 from xlacore.ir._types import TOKEN, TensorType
+from xlacore.runtime._options import CompileOptions
 
 _MOST_ELEMENTS_SHOWN = 12
 
@@ -19,6 +20,7 @@ _MOST_ELEMENTS_SHOWN = 12
 @program_argument
 @input_arguments
 @click.option("--backend", metavar="NAME", help="Such as cpu or cpu:device_count=4.")
+@autotune_option
 @click.option("-o", "--output", metavar="OUT.npz", help="Save the results, as arr_0, arr_1, ...")
 def run(
     program: str,
@@ -26,6 +28,7 @@ def run(
     inputs: tuple[str, ...],
     seed: int | None,
     backend: str | None,
+    autotune: bool,
     output: str | None,
 ) -> None:
     """Run PROGRAM and summarise its results.
@@ -37,7 +40,7 @@ def run(
     if output:
         check_array_file(Path(output), sum(t != TOKEN for t in module.main.body.result_types))
     arguments, shapes = gather_inputs(module, inputs, seed)
-    result = computation.Compile(shapes, backend=backend)(*arguments)
+    result = computation.Compile(shapes, CompileOptions(autotune=autotune), backend)(*arguments)
     arrays = [leaf for leaf in leaves(result) if leaf is not None]
     for index, array in enumerate(arrays):
         click.echo(f"result {index}: {TensorType(array.dtype, array.shape)} {_summary(array)}")

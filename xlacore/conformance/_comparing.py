@@ -84,7 +84,7 @@ def flat_program(computation: Computation, arguments: Sequence[Any]) -> Program:
     body = inline_calls(expand_composites(settle_shardings(module, 1))).main.body
     if TOKEN in module.types:
         raise UnsupportedError("a program with tokens or feeds cannot be compared")
-    inputs: list[Any] = Signature(module).flatten_arrays(arguments)
+    inputs = Signature(module).flatten_arrays(arguments)
     return program_of(
         body.operations, body.results, dict(zip(body.arguments, inputs, strict=True)), module.name
     )

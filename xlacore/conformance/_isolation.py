@@ -14,6 +14,7 @@ from types import MappingProxyType
 from typing import Any, ParamSpec, Self, TypeVar
 
 from xlacore.ir._errors import ExecutionError
+from xlacore.runtime._cache import SWITCH_VARIABLE
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -99,7 +100,11 @@ class Child:
         # The current folder comes last, where it can hold a module:factory but shadow nothing.
         self._process = process = subprocess.Popen(
             [sys.executable, "-P", "-m", "xlacore.conformance._worker"],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join([*sys.path, os.curdir])},
+            env={
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join([*sys.path, os.curdir]),
+                SWITCH_VARIABLE: "off",  # the compiler is under test
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

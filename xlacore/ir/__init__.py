@@ -15,6 +15,7 @@ from xlacore.ir._graph import (
 )
 from xlacore.ir._groups import COLLECTIVE_OP_NAMES, process_groups
 from xlacore.ir._printer import to_stablehlo
+from xlacore.ir._sort_keys import sort_key
 from xlacore.ir._types import TOKEN, TensorType
 
 OP_NAMES = frozenset(_DEFINITIONS)
@@ -39,5 +40,6 @@ __all__ = [
     "Value",
     "element_type",
     "process_groups",
+    "sort_key",
     "to_stablehlo",
 ]

@@ -1,6 +1,7 @@
 """Appending checked ops to a region under construction."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -10,8 +11,12 @@ from xlacore.ir._arrays import frozen_copy
 from xlacore.ir._definition import DEFINITIONS, RESULT_FACTS
 from xlacore.ir._dtypes import DType
 from xlacore.ir._errors import ArgumentError
-from xlacore.ir._graph import NO_ATTRIBUTES, Location, Operation, Region, Value
+from xlacore.ir._graph import NO_ATTRIBUTES, Attributes, Location, Operation, Region, Value
 from xlacore.ir._types import Ints, TensorType
+
+_NOT_ATTRIBUTES = frozenset({*RESULT_FACTS, "regions"})
+_PLAIN_KINDS = frozenset({bool, int, range, str, type(None)})
+_type_of = operator.attrgetter("type")
 
 
 class Emitter:
@@ -20,6 +25,7 @@ class Emitter:
     def __init__(self, location: Location | None = None) -> None:
         self.operations: list[Operation] = []
         self.location = location
+        self._inferred: dict[Hashable, tuple[Sequence[TensorType], Attributes]] = {}
 
     def emit(self, name: str, /, *operands: Value, **facts: Any) -> tuple[Value, ...]:
         """Append the op `name` and return its results.
@@ -27,25 +33,11 @@ class Emitter:
         The keywords are its attributes and, where it needs them, its ``regions`` and the
         ``dtype``, ``dims`` or ``result_types`` of its results.
         """
-        definition = DEFINITIONS.get(name)
-        if definition is None:
-            raise ArgumentError(f"{name!r} is not an op that xlacore has a shape rule for")
-        types = [operand.type for operand in operands]
-        if definition.attributes:
-            facts = definition.complete(facts, types)
-        results = tuple(map(Value, definition.infer(types, facts)))
-        attributes, regions = NO_ATTRIBUTES, ()
-        if facts:
-            regions = tuple(facts.pop("regions", ()))
-            attributes = MappingProxyType({k: v for k, v in facts.items() if k not in RESULT_FACTS})
-        self.operations.append(
-            Operation(name, operands, results, attributes, regions, self.location)
-        )
-        return results
+        return self._append(name, operands, facts)
 
     def __call__(self, name: str, /, *operands: Value, **facts: Any) -> Value:
         """Like `emit`, for an op with one result. ``"add"`` is short for ``"stablehlo.add"``."""
-        (result,) = self.emit(name if "." in name else f"stablehlo.{name}", *operands, **facts)
+        (result,) = self._append(name if "." in name else f"stablehlo.{name}", operands, facts)
         return result
 
     def constant(self, value: Any, dtype: DType | type | None = None) -> Value:
@@ -74,7 +66,7 @@ class Emitter:
 
     def broadcast(self, value: Value, dims: Ints, axes: Iterable[int] | None = None) -> Value:
         """Stretch `value` to `dims`. Its axes line up with `axes`, by default the last ones."""
-        axes = tuple(range(len(dims) - value.type.rank, len(dims)) if axes is None else axes)
+        axes = tuple(range(len(dims) - len(value.type.dims), len(dims)) if axes is None else axes)
         if value.type.dims == dims and axes == tuple(range(len(dims))):
             return value
         return self("broadcast_in_dim", value, dims=dims, broadcast_dimensions=axes)
@@ -114,7 +106,7 @@ class Emitter:
             regions = tuple([copy_region(inner, copies) for inner in op.regions])
             results = tuple([Value(value.type) for value in op.results])
             copies.update(zip(op.results, results, strict=True))
-            location = op.location or self.location
+            location = op.location or self._place()
             self.operations.append(
                 Operation(op.name, operands, results, op.attributes, regions, location)
             )
@@ -122,6 +114,55 @@ class Emitter:
 
     def region(self, arguments: Iterable[Value], results: Iterable[Value]) -> Region:
         return Region(tuple(arguments), tuple(self.operations), tuple(results))
+
+    def _append(
+        self, name: str, operands: tuple[Value, ...], facts: dict[str, Any]
+    ) -> tuple[Value, ...]:
+        # A long program repeats a few kinds of op, so each kind is checked once.
+        key = (name, *map(_type_of, operands), _plain_facts(facts) if facts else ())
+        inferred = self._inferred.get(key)
+        if inferred is None:
+            inferred = _infer(name, list(map(_type_of, operands)), facts)
+            if key[-1] is not None:
+                self._inferred[key] = inferred
+        results = tuple(map(Value, inferred[0]))
+        regions = tuple(facts.get("regions", ()))
+        self.operations.append(
+            Operation(name, operands, results, inferred[1], regions, self._place())
+        )
+        return results
+
+    def _place(self) -> Location | None:
+        return self.location
+
+
+def _infer(
+    name: str, types: Sequence[TensorType], facts: Mapping[str, Any]
+) -> tuple[Sequence[TensorType], Attributes]:
+    definition = DEFINITIONS.get(name)
+    if definition is None:
+        raise ArgumentError(f"{name!r} is not an op that xlacore has a shape rule for")
+    if definition.attributes:
+        facts = definition.complete(facts, types)
+    attributes = {k: v for k, v in facts.items() if k not in _NOT_ATTRIBUTES}
+    result_types = tuple(definition.infer(types, facts))
+    return result_types, MappingProxyType(attributes) if attributes else NO_ATTRIBUTES
+
+
+def _plain_facts(facts: Mapping[str, Any]) -> Hashable | None:
+    """Return `facts` as a key, or None if equal ones could differ, as 1, 1.0 and True do."""
+    key: list[Hashable] = []
+    for name, value in facts.items():
+        kind = type(value)
+        if kind is tuple or kind is list:
+            for item in value:
+                if type(item) is not int:
+                    return None
+            value = tuple(value)
+        elif kind not in _PLAIN_KINDS and not isinstance(value, np.dtype):
+            return None
+        key.append((name, kind, value))
+    return tuple(key)
 
 
 def copy_region(region: Region, outer: Mapping[Value, Value] | None = None) -> Region:

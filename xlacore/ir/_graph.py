@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ LAYOUT = "mhlo.layout_mode"
 CPU_FLAGS = "xlacore.cpu_flags"
 """A module attribute by which a pass sets flags of XLA's CPU compiler. Files cannot set it."""
 MAX_NESTING = 100
+_MAPPINGS = (MappingProxyType, dict)
 
 
 class Location(NamedTuple):
@@ -62,7 +63,7 @@ class Operation:
 
     def callees(self) -> list[Function]:
         """Return the functions that the attributes refer to."""
-        return _functions_in(self.attributes) if self.attributes else []
+        return _functions_in(self.attributes.values()) if self.attributes else []
 
     def __repr__(self) -> str:
         operands = ", ".join(str(value.type) for value in self.operands)
@@ -221,14 +222,18 @@ def check_nesting(depth: int) -> None:
         raise ShapeError(f"regions and calls may nest {MAX_NESTING} deep at most")
 
 
-def _functions_in(attribute: object) -> list[Function]:
-    if isinstance(attribute, Function):
-        return [attribute]
-    if isinstance(attribute, MappingProxyType | dict):
-        attribute = tuple(attribute.values())
-    if not isinstance(attribute, tuple):
-        return []
-    return [f for item in attribute if type(item) is not int for f in _functions_in(item)]
+def _functions_in(attributes: Iterable[object]) -> list[Function]:
+    found: list[Function] = []
+    for item in attributes:
+        if type(item) is int or type(item) is str:
+            continue
+        if isinstance(item, tuple):
+            found += _functions_in(item) if item else ()
+        elif isinstance(item, Function):
+            found.append(item)
+        elif isinstance(item, _MAPPINGS):
+            found += _functions_in(item.values())
+    return found
 
 
 def _laid_out(value: Value, attributes: Attributes) -> Shape:

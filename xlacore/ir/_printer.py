@@ -1,8 +1,10 @@
 """Writing a module as StableHLO text, in the generic op form that every version reads."""
 
+import functools
 import hashlib
 import itertools
 import json
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -28,6 +30,8 @@ from xlacore.ir._trees import flat_tree, result_tree_for
 ARGUMENT_TREES = "xlacore.arguments"
 RESULT_TREE = "xlacore.result"
 
+_type_of = operator.attrgetter("type")
+
 
 def to_stablehlo(module: Module, *, locations: bool = False) -> str:
     """Return the module as StableHLO text, with every constant whole."""
@@ -50,6 +54,7 @@ class Printer:
         self._names: dict[Value, str] = {}
         self._numbers = itertools.count()
         self._lines: list[str] = []
+        self._endings: dict[tuple[object, ...], str] = {}
 
     def module_lines(self) -> list[str]:
         module = self._module
@@ -99,16 +104,14 @@ class Printer:
         self._lines.append(f'{indent}"{terminator}"({names}) : ({_types(region.results)}) -> ()')
 
     def _operation(self, op: Operation, indent: str) -> None:
-        names = self._names
-        line = f'"{op.name}"({", ".join([names[value] for value in op.operands])})'
+        names, name = self._names, f"%{next(self._numbers)}"
+        line = f'"{op.name}"({", ".join(map(names.__getitem__, op.operands))})'
         if len(op.results) == 1:
-            name = names[op.results[0]] = f"%{next(self._numbers)}"
-            line, result_types = f"{indent}{name} = {line}", format_type(op.results[0].type)
+            names[op.results[0]] = name
+            line = f"{indent}{name} = {line}"
         else:
-            name = f"%{next(self._numbers)}"
             names.update((value, f"{name}#{i}") for i, value in enumerate(op.results))
             line = f"{indent}{name}:{len(op.results)} = {line}" if op.results else indent + line
-            result_types = f"({_types(op.results)})"
         for index, region in enumerate(op.regions):
             self._lines.append(f"{indent}}}, {{" if index else f"{line} ({{")
             if region.arguments:
@@ -116,10 +119,21 @@ class Printer:
                 self._lines.append(f"{indent}^bb0({arguments}):")
             self._block(region, region.terminator, indent + "  ")
             line = f"{indent}}})"
-        if op.attributes and (entries := ", ".join(self._op_attributes(op))):
-            line = f"{line} {{{entries}}}"
+        # Ops of one kind share their attributes, and so the rest of their line.
+        kind = op.name, id(op.attributes), len(op.results), *map(_type_of, op.operands + op.results)
+        ending = self._endings.get(kind)
+        if ending is None:
+            ending = self._ending(op)
+            if op.operands:  # a constant may be large, and is not repeated
+                self._endings[kind] = ending
         location = _location(op.location) if self._locations and op.location else ""
-        self._lines.append(f"{line} : ({_types(op.operands)}) -> {result_types}{location}")
+        self._lines.append(f"{line}{ending}{location}")
+
+    def _ending(self, op: Operation) -> str:
+        entries = ", ".join(self._op_attributes(op)) if op.attributes else ""
+        results = _types(op.results) if len(op.results) == 1 else f"({_types(op.results)})"
+        signature = f" : ({_types(op.operands)}) -> {results}"
+        return f" {{{entries}}}{signature}" if entries else signature
 
     def _op_attributes(self, op: Operation) -> Iterator[str]:
         definition = DEFINITIONS.get(op.name)
@@ -187,6 +201,7 @@ def _types(values: Iterable[Value]) -> str:
     return ", ".join([format_type(value.type) for value in values])
 
 
+@functools.lru_cache(maxsize=1024)
 def _location(location: Location) -> str:
     text = f"{format_string(location.file)}:{location.line}:0" if location.file else "unknown"
     if location.op_name:

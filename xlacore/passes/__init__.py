@@ -5,11 +5,13 @@ from xlacore.passes._expansions import expand_chlo, expand_composites, inline_ca
 from xlacore.passes._lapack import use_lapack
 from xlacore.passes._partitioning import lower_partitions
 from xlacore.passes._rewrite import Pass, Rewriter, rewrites
+from xlacore.passes._speed import cpu_speedups
 from xlacore.passes._xla import xla_fixes
 
 __all__ = [
     "Pass",
     "Rewriter",
+    "cpu_speedups",
     "expand_chlo",
     "expand_composites",
     "expand_dynamic_ops",

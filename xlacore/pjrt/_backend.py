@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from xlacore._jaxlib._client import Client, check_not_forked
 from xlacore._jaxlib._lapack import enable_lapack
@@ -13,8 +13,10 @@ from xlacore.ir._errors import BackendError, UnsupportedError
 from xlacore.ir._graph import Module, Operation
 from xlacore.ir._shape import leaf_type, row_major
 from xlacore.passes._rewrite import Pass
+from xlacore.passes._speed.sorting import SORT_ROWS
 from xlacore.pjrt._executable import PjrtExecutable
 from xlacore.pjrt._job import join_job
+from xlacore.pjrt._kernels import enable_kernels
 from xlacore.pjrt._python_calls import Function, serve_on_host
 from xlacore.runtime._backend import Backend, check_device_count
 from xlacore.runtime._buffer import Buffer
@@ -27,6 +29,11 @@ _MOST_ELEMENTS = 2**34  # XLA's compiler dies on an array of 2**36
 _RUN_ON_WHOLE_ARRAYS = {"func.call", "sdy.manual_computation"} | {
     f"stablehlo.{name}" for name in ("case", "composite", "if", "while")
 }
+
+
+class Links(NamedTuple):
+    calls_python: bool
+    calls_kernels: bool
 
 
 class PjrtBuffer(Buffer):
@@ -55,12 +62,17 @@ class PjrtBackend(Backend):
     supported_dtypes = frozenset(row.dtype for row in ELEMENT_TYPES if row.bits != 6)
     supported_options = ("num_replicas", "num_partitions", "xla_options", "xla_dump_to")
     _callback_platform = "cpu"
+    _is_built_on_xla = False
+    """Whether a library is known to load what it serialises. Others might crash on trying."""
 
     def __init__(self, platform: str, client: Client, passes: Sequence[Pass]) -> None:
         super().__init__(platform, device_count=client.device_counts, host_id=client.host_id)
         self._client = client
         self._flags: Mapping[str, Any] = {}
         self._registered: set[str] = set()
+        self._caches_code = (client.library is None or self._is_built_on_xla) and not (
+            client.is_compile_only or client.cluster
+        )
         self.passes = tuple(passes)
 
     @classmethod
@@ -124,9 +136,9 @@ class PjrtBackend(Backend):
     def load_code(self, module: Module, options: CompileOptions, code: bytes) -> Executable:
         return PjrtExecutable(self, module, options, code)
 
-    def _link(self, module: Module) -> bool:
-        """Get the targets of the custom calls ready, and return whether any is in Python."""
-        calls_python = False
+    def _link(self, module: Module) -> Links:
+        """Get the targets of the custom calls ready."""
+        calls_python = calls_kernels = False
         for op, applied_by in _custom_calls(module):
             target = str(op.attributes["call_target_name"])
             if re.fullmatch(r"xla_\w*python_\w*callback", target):  # XLA would crash on it
@@ -135,7 +147,7 @@ class PjrtBackend(Backend):
                 )
             function = bind_custom_call(op, self._callback_platform)
             handler = ffi_handler(target, self._callback_platform)
-            if (function or handler) and applied_by:  # XLA would abort
+            if (function or handler or target == SORT_ROWS) and applied_by:  # XLA would abort
                 raise UnsupportedError(
                     f"XLA cannot make the custom call {target!r} for each element, inside "
                     f"{applied_by}; call it on whole arrays"
@@ -148,7 +160,10 @@ class PjrtBackend(Backend):
                     self._registered.add(target)
             elif target.startswith("lapack_") and self._client.library is None:
                 enable_lapack()
-        return calls_python
+            elif target == SORT_ROWS and self._client.library is None:
+                enable_kernels()
+                calls_kernels = True
+        return Links(calls_python, calls_kernels)
 
     def _register_ffi(self, name: str, handler: Any) -> None:
         if self._client.library is not None:

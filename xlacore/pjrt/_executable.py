@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,9 +20,13 @@ from xlacore.ir._printer import to_stablehlo
 from xlacore.ir._shape import leaf_type
 from xlacore.ir._signature import with_layouts
 from xlacore.passes._partitioning import is_sharded, partitions_as_replicas, with_shard_signature
+from xlacore.pjrt._array_calls import ArrayCalls, is_plain_array
+from xlacore.pjrt._caching import compile_through
 from xlacore.pjrt._code_size import machine_code_size
 from xlacore.pjrt._feeds import FeedCallbacks
+from xlacore.pjrt._kernels import start_watched
 from xlacore.pjrt._python_calls import PythonCalls
+from xlacore.runtime._cache import Cache
 from xlacore.runtime._executable import Executable
 from xlacore.runtime._inspection import HloModule, MemoryStats
 from xlacore.runtime._options import CompileOptions
@@ -37,7 +42,7 @@ class PjrtExecutable(Executable):
         super().__init__(backend, module, options)
         self._client = client = backend._client
         self._code = code
-        calls_python = backend._link(module)
+        calls_python, calls_kernels = backend._link(module)
         attributes = dict(module.attributes)
         cpu_flags = attributes.pop(CPU_FLAGS, {})
         if CPU_FLAGS in module.attributes:
@@ -72,32 +77,46 @@ class PjrtExecutable(Executable):
             module = with_shard_signature(module)
         elif not partition and options.num_partitions > 1:
             module, grid = partitions_as_replicas(module), tuple((id,) for id in ids)
-        self._loaded = client.compile(
-            to_stablehlo(module, locations=True) if code is None else code,
-            grid,
-            partition=partition,
-            flags=flags,
-            callbacks=self._callbacks,
-        )
+        settings = client.settings(grid, partition, flags)
+        may_cache = backend._caches_code and not self._calls and not settings.asks_for_dumps
+        if code is not None:
+            self._loaded = client.load(code, settings)
+        elif may_cache and (cache := Cache.open()):
+            self._loaded, self._code = compile_through(cache, client, module, settings)
+        else:
+            text = to_stablehlo(module, locations=True)
+            self._loaded = client.compile(text, settings, self._callbacks)
+        self._start: Any = self._loaded.execute_sharded if not client.is_compile_only else None
+        if calls_kernels:
+            self._start = functools.partial(start_watched, self._loaded)
         self._joiners = [client.joiner(leaf_type(s), ids) for s in self._signature.argument_shards]
         self._handlers = [client.joiner(leaf_type(s), ids) for s in self._signature.result_shards]
+        arguments, results = self._signature.argument_shards, self._signature.result_shards
+        is_native = self._is_plain and client.library is None and not self._signature.donated
+        if is_native and results and all(map(is_plain_array, (*arguments, *results))):
+            self._call_on_arrays = ArrayCalls(client, ids[0], arguments, results).call
 
     def run_flat(self, arguments: list[list[Any]]) -> list[list[Any]]:
-        check_not_forked()
         if self._is_plain:
-            return [
-                self._loaded.execute_sharded(arguments[0]).consume_with_handlers(self._handlers)
-            ]
+            return [self._run_single(arguments[0])]
+        check_not_forked()
         self._client.check_has_devices()
         if self._cluster and (departed := self._cluster.departed):
             self._check_peers(departed)
         shards = zip(*arguments, strict=True)
         joined = [join(list(own)) for join, own in zip(self._joiners, shards, strict=True)]
         if self._calls is None:
-            results = self._loaded.execute_sharded(joined).disassemble_into_single_device_arrays()
+            results = self._start(joined).disassemble_into_single_device_arrays()
         else:
             results = self._run_with_callbacks(self._calls, joined)
         return [[shards[index] for shards in results] for index in range(len(arguments))]
+
+    def _run_single(self, handles: list[Any]) -> list[Any]:
+        if not self._is_plain:
+            return self.run_flat([handles])[0]
+        check_not_forked()
+        results: list[Any] = self._start(handles).consume_with_handlers(self._handlers)
+        return results
 
     def _run_with_callbacks(self, calls: PythonCalls, arguments: list[Any]) -> Any:
         """Wait for the end, since XLA aborts if Python shuts down under a callback."""
@@ -130,7 +149,7 @@ class PjrtExecutable(Executable):
         return self._code or bytes(self._loaded.serialize())
 
     def release(self) -> None:
-        self._loaded = self._code = None
+        self._loaded = self._start = self._code = self._call_on_arrays = None
 
     def inspect_hlo(self) -> Sequence[HloModule]:
         return [HloModule(module.name, module.to_string()) for module in self._loaded.hlo_modules()]

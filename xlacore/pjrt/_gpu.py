@@ -23,6 +23,7 @@ class PjrtGpuBackend(PjrtBackend):
     """A subclass supplies the vendor's part, which is mostly its array library."""
 
     _callback_platform = "gpu"
+    _is_built_on_xla = True
 
     # What a plugin fills in.
 

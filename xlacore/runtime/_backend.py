@@ -34,11 +34,12 @@ from xlacore.ir._trees import check_tuple_depth
 from xlacore.ir._types import TensorType
 from xlacore.passes._rewrite import Pass
 from xlacore.runtime import _dlpack
+from xlacore.runtime._autotuning import autotune
 from xlacore.runtime._buffer import Buffer, TupleBuffer
 from xlacore.runtime._device import Device
 from xlacore.runtime._dlpack import ExchangeError, SupportsDeviceArrays
 from xlacore.runtime._executable import Executable
-from xlacore.runtime._options import CompileOptions, settle
+from xlacore.runtime._options import CompileOptions, can_autotune, settle
 from xlacore.runtime._preparation import prepare
 
 if TYPE_CHECKING:
@@ -190,7 +191,10 @@ class Backend(abc.ABC):
         options = CompileOptions() if compile_options is None else compile_options
         options = settle(as_instance(options, CompileOptions, "compile_options"), module, self)
         try:
-            executable = self.compile_module(prepare(module, options, self), options)
+            if options.autotune and can_autotune(self):
+                executable = autotune(self, module, options)
+            else:
+                executable = self.compile_module(prepare(module, options, self), options)
         except XlaError:
             raise
         except Exception as error:

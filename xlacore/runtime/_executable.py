@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from xlacore._jaxlib._mlir import reraise_as
 from xlacore.formats._files import PathLike, as_path
@@ -20,7 +21,7 @@ from xlacore.ir._errors import (
 )
 from xlacore.ir._graph import Module
 from xlacore.ir._shape import Shape, leaf_type, nested_shape, shape_of
-from xlacore.ir._trees import flat_tree
+from xlacore.ir._trees import flat_tree, unflatten
 from xlacore.runtime import _background, _saving
 from xlacore.runtime._background import Handles
 from xlacore.runtime._buffer import Buffer, TupleBuffer, ownership_lock
@@ -32,10 +33,12 @@ from xlacore.runtime._signature import Signature
 if TYPE_CHECKING:
     from xlacore.runtime._backend import Backend
 
+_SEQUENCES = (list, tuple)
 _FEEDS = frozenset({"stablehlo.infeed", "stablehlo.outfeed"})
 
 Input = tuple[Shape, Callable[[], Any]]
 """The shape of a flat argument, and a function that waits for its handle."""
+ArrayCall = Callable[[Callable[[list[Any]], list[Any]], Sequence[Any]], list[Any]]
 
 
 class Executable(abc.ABC):
@@ -43,6 +46,8 @@ class Executable(abc.ABC):
 
     _source: tuple[Module, CompileOptions] | None = None
     """The program before the backend's passes, which is what another machine can use."""
+    _call_on_arrays: ArrayCall | None = None
+    """A backend's own short way, which gets `_run_single` and checked, flat arrays."""
 
     def __init__(self, backend: Backend, module: Module, options: CompileOptions) -> None:
         """Take the arguments of `Backend.compile_module`, unchanged."""
@@ -62,11 +67,13 @@ class Executable(abc.ABC):
         self._has_feeds = not _FEEDS.isdisjoint(module.op_names)
         self._is_deleted = False
         self._is_single = self.num_replicas() == self.num_partitions() == 1
-        self._result_shape = nested_shape(signature.result_tree, signature.result_shards)
+        result_shape = nested_shape(signature.result_tree, signature.result_shards)
+        self._nesters = [_nester(result_shape, device) for device in self._local]
         self._result_placements = [
             [device._placement(shape) for shape in signature.result_shards]
             for device in self._local
         ]
+        self._lone_result = None if result_shape.is_tuple() else self._result_placements[0][0]
         self._row_major_arguments = [shape_of(leaf_type(s)) for s in signature.argument_shards]
         # Arguments with exactly these placements need no further check and no conversion.
         self._direct_placements = None
@@ -91,6 +98,15 @@ class Executable(abc.ABC):
 
         The results stay on the device if an argument was there.
         """
+        if (call := self._call_on_arrays) is not None:
+            signature = self._signature
+            arrays = signature.flatten_arrays(arguments)
+            try:
+                results = call(self._run_single, arrays)
+            except Exception as error:
+                self._fail(error)
+            tree = signature.result_tree
+            return results[0] if tree is None else unflatten(tree, results)
         if len(self._local_replicas()) > 1:
             raise ArgumentError(
                 f"{self._signature.name} has {self.num_replicas()} replicas; give each its "
@@ -103,13 +119,22 @@ class Executable(abc.ABC):
 
         On an asynchronous backend this returns before the result is computed.
         """
+        # Each call and comprehension here would be a few per cent of a small run.
+        handles, placements = [], []
         try:
-            handles = [buffer.handle for buffer in arguments]
-            is_direct = [buffer._usable_as for buffer in arguments] == self._direct_placements
+            for buffer in arguments:
+                handles.append(buffer.handle)
+                placements.append(buffer._usable_as)
         except (AttributeError, TypeError):
-            is_direct = False
-        if is_direct and len(handles) == len(self._signature.argument_types):  # not an iterator
-            return self._nest(self._wrap(self._run([handles])[0], 0), 0)
+            placements.append(None)
+        if placements == self._direct_placements and isinstance(arguments, _SEQUENCES):
+            try:
+                results = self._run_single(handles)
+            except Exception as error:
+                self._fail(error)
+            if self._lone_result is not None and len(results) == 1:
+                return self.backend.buffer_class(self._lone_result, results[0])
+            return self._nesters[0](iter(self._wrap(results, 0)))
         if not self._is_single:
             raise ArgumentError(
                 f"{self._signature.name} runs on {self.num_replicas()} replicas by "
@@ -132,7 +157,7 @@ class Executable(abc.ABC):
             waits = any(b._await_handle for flat in buffers for b in flat)
             self._donate(buffers)
         results, wait = self._launch(inputs, in_background=waits or self._has_feeds)
-        nested = [self._nest(flat, index) for index, flat in enumerate(results)]
+        nested = [nest(iter(flat)) for nest, flat in zip(self._nesters, results, strict=True)]
         if wait and not self._signature.result_shards:  # nothing else could wait for the effects
             for empty in nested:
                 empty._await_handle = functools.partial(_after, wait, empty.handle)
@@ -228,7 +253,7 @@ class Executable(abc.ABC):
                 f"local replicas, but got {len(arguments)} lists"
             )
         library = self.backend._device_arrays
-        arrays: dict[int, list[Any]] = {}
+        arrays: dict[int, Sequence[Any]] = {}
         for device, (replica, _) in self._local.items():
             if replica not in arrays:
                 own = arguments[replicas.index(replica)]
@@ -307,13 +332,19 @@ class Executable(abc.ABC):
             results = self.run_flat(handles)
             if len(results) == len(handles):
                 return results
-        except XlaError:
-            raise
         except Exception as error:
-            self._check_alive()  # another thread may just have deleted it
-            name = self._signature.name
-            raise ExecutionError(f"{name} failed on {self.backend}: {describe(error)}") from error
+            self._fail(error)
         raise BackendError(f"run_flat of {self.backend} must return a list for each local device")
+
+    def _run_single(self, handles: list[Any]) -> list[Any]:
+        return self._run([handles])[0]
+
+    def _fail(self, error: Exception) -> NoReturn:
+        if isinstance(error, XlaError):
+            raise error
+        self._check_alive()  # another thread may just have deleted it
+        name = self._signature.name
+        raise ExecutionError(f"{name} failed on {self.backend}: {describe(error)}") from error
 
     def _wrap(self, handles: Sequence[Any], device_index: int) -> list[Buffer]:
         placements = self._result_placements[device_index]
@@ -323,17 +354,16 @@ class Executable(abc.ABC):
             )
         return list(map(self.backend.buffer_class, placements, handles))
 
-    def _nest(self, flat: list[Buffer], device_index: int) -> Buffer:
-        if self._signature.result_tree is None:
-            return flat[0]
-        device, remaining = self.local_devices()[device_index], iter(flat)
 
-        def take(shape: Shape) -> Buffer:
-            if not shape.is_tuple():
-                return next(remaining)
-            return TupleBuffer(device._placement(shape), list(map(take, shape.tuple_shapes())))
-
-        return take(self._result_shape)
+def _nester(shape: Shape, device: Device) -> Callable[[Iterator[Buffer]], Buffer]:
+    """Return what takes flat buffers, and makes one of `shape`."""
+    if not shape.is_tuple():
+        return next
+    placement, elements = device._placement(shape), shape.tuple_shapes()
+    if not any(element.is_tuple() for element in elements):
+        return lambda flat: TupleBuffer(placement, tuple(itertools.islice(flat, len(elements))))
+    nesters = [_nester(element, device) for element in elements]
+    return lambda flat: TupleBuffer(placement, [nest(flat) for nest in nesters])
 
 
 def _pick(run: _background.Run, device_index: int, index: int) -> Any:

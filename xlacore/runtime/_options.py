@@ -11,6 +11,7 @@ from xlacore.ir._arguments import as_instance, as_int, as_ints, as_list
 from xlacore.ir._errors import ArgumentError, UnsupportedError, XlaTypeError
 from xlacore.ir._graph import Module
 from xlacore.ir._shape import Shape
+from xlacore.passes._tactic import Tactic
 from xlacore.runtime._device import Device, DeviceAssignment
 from xlacore.runtime._feeds import DEFAULT_TIMEOUT, check_timeout
 
@@ -30,6 +31,7 @@ _HONOURED_BY_THE_CORE = frozenset(
         "result_layout",
         "donated_arguments",
         "infeed_timeout",
+        "autotune_seconds",
     }
 )
 
@@ -51,6 +53,10 @@ class CompileOptions:
     """XLA's flags, for this compilation alone."""
     xla_dump_to: str | os.PathLike[str] | None = None
     """A folder for XLA's dumps of the program."""
+    autotune: bool = False
+    """Whether to time several ways of compiling the program, and keep the fastest."""
+    autotune_seconds: float = 10
+    """How long autotuning may go on trying."""
 
 
 def settle(options: CompileOptions, module: Module, backend: Backend) -> CompileOptions:
@@ -77,6 +83,8 @@ def settle(options: CompileOptions, module: Module, backend: Backend) -> Compile
         donated_arguments=as_ints(options.donated_arguments, "donated_arguments"),
         infeed_timeout=check_timeout(options.infeed_timeout, "infeed_timeout"),
         xla_options=dict(options.xla_options),
+        autotune=as_instance(options.autotune, bool, "autotune"),
+        autotune_seconds=check_timeout(options.autotune_seconds, "autotune_seconds"),
     )
     _refuse_unsupported(settled, backend)
     settled.device_assignment = assignment or _as_assignment(
@@ -85,13 +93,19 @@ def settle(options: CompileOptions, module: Module, backend: Backend) -> Compile
     return settled
 
 
+def can_autotune(backend: Backend) -> bool:
+    return any(isinstance(run_pass, Tactic) for run_pass in backend.passes)
+
+
 def _refuse_unsupported(options: CompileOptions, backend: Backend) -> None:
     defaults = CompileOptions()
+    honoured = {*_HONOURED_BY_THE_CORE, *backend.supported_options}
+    if can_autotune(backend):
+        honoured.add("autotune")
     refused = [
         field.name
         for field in dataclasses.fields(options)
-        if field.name not in _HONOURED_BY_THE_CORE
-        and field.name not in backend.supported_options
+        if field.name not in honoured
         and getattr(options, field.name) != getattr(defaults, field.name)
     ]
     if refused:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from xlacore.ir._types import TOKEN
 from xlacore.passes._expansions import host_transfers_as_feeds
 from xlacore.passes._partitioning import settle_shardings
 from xlacore.passes._specialize import specialize
+from xlacore.passes._tactic import Tactic
 from xlacore.runtime._options import CompileOptions
 
 if TYPE_CHECKING:
@@ -27,8 +29,13 @@ _DONOR = "jax.buffer_donor"
 _ALIAS = "tf.aliasing_output"
 
 
-def prepare(module: Module, options: CompileOptions, backend: Backend) -> Module:
-    """Write `options` into the program, run the backend's passes, and check the outcome."""
+def prepare(
+    module: Module, options: CompileOptions, backend: Backend, flipped: Collection[str] = ()
+) -> Module:
+    """Write `options` into the program, run the backend's passes, and check the outcome.
+
+    `flipped` names the tactics to drop if they are defaults, and to use if they are not.
+    """
     module = host_transfers_as_feeds(specialize(module, options.argument_layouts))
     _check_result_layout(module, options)
     module = with_layouts(module, options.argument_layouts, options.result_layout)
@@ -39,7 +46,10 @@ def prepare(module: Module, options: CompileOptions, backend: Backend) -> Module
             if op.name in COLLECTIVE_OP_NAMES:
                 process_groups(op, options.num_replicas, options.num_partitions)
     for run_pass in backend.passes:
-        module = run_pass(module)
+        if isinstance(run_pass, Tactic):
+            module = run_pass(module, run_pass.__name__ in flipped)
+        else:
+            module = run_pass(module)
     _check_support(module, backend)
     return module
 

@@ -12,7 +12,7 @@ from xlacore.ir._errors import ArgumentError, UnsupportedError, XlaTypeError
 from xlacore.ir._graph import Attributes, Module
 from xlacore.ir._shape import Shape, leaf_type, nested_shape, shape_of, without_layouts
 from xlacore.ir._sharding import Sharding
-from xlacore.ir._trees import Tree, unflatten
+from xlacore.ir._trees import Tree, flat_tree, unflatten
 from xlacore.ir._types import TOKEN, TensorType
 from xlacore.runtime._buffer import Buffer
 from xlacore.runtime._device import Device
@@ -33,6 +33,10 @@ class Signature:
         self.donated = [i for i, a in enumerate(main.argument_attributes) if is_donated(a)]
         self._parameters = nested_shape(self.argument_trees, self.argument_shards).tuple_shapes()
         self._plain_parameters = list(map(without_layouts, self._parameters))
+        is_flat = self.argument_trees == flat_tree(len(self.argument_types))
+        self._ready_arrays = None
+        if is_flat and TOKEN not in self.argument_types:
+            self._ready_arrays = [(type.dtype, type.dims) for type in self.argument_types]
         self._labels = [
             label
             for index, tree in enumerate(self.argument_trees)
@@ -67,11 +71,18 @@ class Signature:
                 flat.append(leaf)
         return flat
 
-    def flatten_arrays(self, arguments: Sequence[Any], device: Device | None = None) -> list[Any]:
+    def flatten_arrays(
+        self, arguments: Sequence[Any], device: Device | None = None
+    ) -> Sequence[Any]:
         """Check whole Python values, and return their leaves as arrays, with None for a token.
 
         With a `device`, arrays in device memory become buffers on it.
         """
+        found = []
+        for value in arguments:
+            found.append(value.__class__ is np.ndarray and (value.dtype, value.shape))
+        if found == self._ready_arrays:
+            return arguments
         self._check_count(len(arguments))
         flat: list[Any] = []
         for index, (tree, value) in enumerate(zip(self.argument_trees, arguments, strict=True)):

@@ -1,4 +1,4 @@
-"""The ``cpu`` backend: XLA's CPU compiler, behind passes that mend its known faults."""
+"""The ``cpu`` backend: XLA's CPU compiler, behind passes that speed it up and mend its faults."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,8 +23,9 @@ def xlacore_api_version() -> int:
 
 @xlacore.hookimpl
 def xlacore_create_backend(options: Mapping[str, Any]) -> xlacore.Backend:
-    lowering = passes.use_lapack, _expand_rare_chlo, passes.expand_dynamic_ops, *passes.xla_fixes()
-    return PjrtBackend.for_cpu(passes=lowering, **options)
+    lowering = passes.use_lapack, _expand_rare_chlo, passes.expand_dynamic_ops
+    rewrites = *lowering, *passes.cpu_speedups(), *passes.xla_fixes()
+    return PjrtBackend.for_cpu(passes=rewrites, **options)
 
 
 @xlacore.hookimpl

@@ -1,14 +1,13 @@
 """Loops and their like inside a scalar region, on which XLA's CPU compiler aborts."""
 
 import math
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 from xlacore.ir._emitter import Emitter
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._graph import Operation, Region, Value
 from xlacore.ir._ops.checks import other_axes
+from xlacore.passes._loops import repeat
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
 _LABELS = "case cholesky fft if scatter select_and_scatter sort triangular_solve while"
@@ -45,7 +44,7 @@ def loop_over_unfusable_regions(op: Operation, emit: Rewriter) -> Replacement:
     def fold_row(inner: Emitter, index: Value, *totals: Value) -> Sequence[Value]:
         return _map(inner, region, [*totals, *(_at(inner, row, index) for row in rows)])
 
-    return _repeat(emit, length, [emit.broadcast(v, dims) for v in op.operands[count:]], fold_row)
+    return repeat(emit, length, [emit.broadcast(v, dims) for v in op.operands[count:]], fold_row)
 
 
 def _is_unfusable(region: Region) -> bool:
@@ -67,22 +66,8 @@ def _map(emit: Emitter, region: Region, inputs: Sequence[Value]) -> list[Value]:
         ]
 
     blanks = [emit.full(type.with_dims([size]), 0) for type in region.result_types]
-    return [emit.reshape(output, dims) for output in _repeat(emit, size, blanks, fill_one)]
+    return [emit.reshape(output, dims) for output in repeat(emit, size, blanks, fill_one)]
 
 
 def _at(emit: Emitter, rows: Value, index: Value) -> Value:
     return emit.reshape(emit.take(rows, emit.reshape(index, [1]), 0), rows.type.dims[1:])
-
-
-def _repeat(
-    emit: Emitter, times: int, state: Sequence[Value], step: Callable[..., Sequence[Value]]
-) -> Sequence[Value]:
-    if not times:
-        return state
-    initial = [emit.constant(0, np.int64), *state]
-    condition, body = Emitter(emit.location), Emitter(emit.location)
-    tested, updated = ([Value(value.type) for value in initial] for _ in range(2))
-    going_on = condition.compare(tested[0], "LT", condition.constant(times, np.int64))
-    stepped = [body("add", updated[0], body.constant(1, np.int64)), *step(body, *updated)]
-    regions = [condition.region(tested, [going_on]), body.region(updated, stepped)]
-    return emit.emit("stablehlo.while", *initial, regions=regions)[1:]

@@ -6,8 +6,10 @@ import numpy as np
 
 from xlacore import ir
 from xlacore_interpreter._kernels import Array, kernel
-from xlacore_interpreter._numerics import ELEMENTS, total_order_key, widened
+from xlacore_interpreter._numerics import ELEMENTS, bits_of, total_order_key, widened, working_dtype
 from xlacore_interpreter._plan import Closure
+
+_PIECE_SIZE = 2**15  # small enough for the cache
 
 
 @kernel("stablehlo.sort")
@@ -15,9 +17,17 @@ def sort(*inputs: Array, regions: Sequence[Closure], dimension: int) -> list[Arr
     if inputs[0].size == 0:
         return list(inputs)
     rows = [np.moveaxis(input, dimension, -1) for input in inputs]
-    order = _order_by_key(regions[0], rows)
+    comparator, order = regions[0], None
+    if comparator.plan.is_elementwise and (key := ir.sort_key(comparator.plan.region)):
+        values = _sorted_values(comparator, key.value, rows[0]) if len(rows) == 1 else None
+        if values is not None:
+            return [
+                np.moveaxis(np.flip(values, -1) if key.is_descending else values, -1, dimension)
+            ]
+        keys = _evaluate(comparator, key.value, [row for row in rows for _ in range(2)])
+        order = _order_by_key(keys, key.is_descending, key.is_total_order)
     if order is None:
-        order = _order_by_merging(regions[0], rows)
+        order = _order_by_merging(comparator, rows)
     return [np.moveaxis(np.take_along_axis(row, order, -1), -1, dimension) for row in rows]
 
 
@@ -29,56 +39,29 @@ def _top_k(operand: Array, *, k: int) -> list[Array]:
     return [np.take_along_axis(operand, order, -1), order.astype(np.int32)]
 
 
-def _order_by_key(comparator: Closure, rows: Sequence[Array]) -> Array | None:
-    """Let NumPy sort, if the comparator has the form ``key(a) < key(b)`` or ``>``."""
-    region = comparator.plan.region
-    producers = {result: op for op in region.operations for result in op.results}
-    compare = producers.get(region.results[0])
-    if compare is None or compare.name != "stablehlo.compare" or not comparator.plan.is_elementwise:
+def _sorted_values(comparator: Closure, key: ir.Value, values: Array) -> Array | None:
+    """Sort the values themselves, if each is its own key and ties cannot be told apart."""
+    if key.type.dtype != values.dtype or working_dtype(values.dtype) != values.dtype:
         return None
-    direction, (left, right) = compare.attributes["comparison_direction"], compare.operands
-    if direction not in ("LT", "GT") or left.type.kind == "complex":
-        return None
-    if not _mirror_images(region, producers, left, right):
-        if not _mirror_images(region, producers, right, left):
+    for piece in np.nditer(values, ["external_loop", "buffered"], buffersize=_PIECE_SIZE):
+        bits = bits_of(np.asarray(piece))
+        if not np.array_equal(bits_of(_evaluate(comparator, key, [np.asarray(piece)] * 2)), bits):
             return None
-        direction = "GT" if direction == "LT" else "LT"
-    key = _evaluate(comparator, left, [row for row in rows for _ in range(2)])
-    if compare.attributes["compare_type"] == "TOTALORDER":
-        key = total_order_key(key)
-    elif (key := widened(key)).dtype.kind == "f" and np.isnan(key).any():
+        if values.dtype.kind == "f":
+            negative_zero = bits_of(np.array(-0.0, values.dtype))
+            if np.isnan(piece).any() or (bits == negative_zero).any():
+                return None
+    return np.sort(values)
+
+
+def _order_by_key(keys: Array, is_descending: bool, is_total_order: bool) -> Array | None:
+    if is_total_order:
+        keys = total_order_key(keys)
+    elif (keys := widened(keys)).dtype.kind == "f" and np.isnan(keys).any():
         return None
-    if direction == "GT":
-        key = -key if key.dtype.kind == "f" else ~key
-    return np.argsort(key, kind="stable")
-
-
-def _mirror_images(
-    region: ir.Region, producers: dict[ir.Value, ir.Operation], left: ir.Value, right: ir.Value
-) -> bool:
-    """Whether `left` is to the first element of each pair what `right` is to the second."""
-    pairs = set(zip(region.arguments[::2], region.arguments[1::2], strict=True))
-    seen, pending = set(pairs), [(left, right)]
-    while pending:
-        if (pair := pending.pop()) in seen:
-            continue
-        seen.add(pair)
-        first, second = map(producers.get, pair)
-        if first is None or second is None:
-            if pair[0] is not pair[1] or pair[0] in region.arguments:
-                return False
-        elif _description(first, pair[0]) != _description(second, pair[1]):
-            return False
-        else:
-            pending += zip(first.operands, second.operands, strict=True)
-    return True
-
-
-def _description(op: ir.Operation, result: ir.Value) -> object:
-    attributes = {
-        k: v.tobytes() if isinstance(v, np.ndarray) else v for k, v in op.attributes.items()
-    }
-    return op.name, attributes, result.type, op.results.index(result)
+    if is_descending:
+        keys = -keys if keys.dtype.kind == "f" else ~keys
+    return np.argsort(keys, kind="stable")
 
 
 def _evaluate(comparator: Closure, value: ir.Value, arguments: Sequence[Array]) -> Array:

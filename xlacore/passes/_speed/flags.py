@@ -1,0 +1,24 @@
+"""Choosing flags of XLA's CPU compiler."""
+
+from xlacore._jaxlib._processor import processor_features
+from xlacore.ir._graph import Module
+from xlacore.ir._signature import with_cpu_flag
+from xlacore.passes._xla.versions import FUSED_BY_YNNPACK, YNNPACK_FLAG
+
+_LEAST_ELEMENTS = 1024
+
+
+def use_wide_vectors(module: Module) -> Module:
+    """By itself XLA uses 256 bits, even of a processor that has 512."""
+    if "avx512f" not in processor_features():
+        return module
+    if all(type.size < _LEAST_ELEMENTS for type in module.types):
+        return module
+    return with_cpu_flag(module, "xla_cpu_prefer_vector_width", 512)
+
+
+def avoid_ynnpack(module: Module) -> Module:
+    """XLA's own code for reductions and products is mostly slower, but not always."""
+    if module.op_names.isdisjoint({*FUSED_BY_YNNPACK, "stablehlo.convolution"}):
+        return module
+    return with_cpu_flag(module, YNNPACK_FLAG, "")

@@ -1,0 +1,86 @@
+"""Reductions of large arrays that need never exist, such as the distances between all pairs."""
+
+from xlacore.ir._definition import DEFINITIONS
+from xlacore.ir._graph import Module, Operation, Value
+from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+from xlacore.passes._speed.idioms import WIDE_FLOATS, combine_in_pairs, fenced, unstack
+
+_LEAST_ELEMENTS = 2**16
+_LEAST_GROWTH = 8
+_MOST_TERMS = 8  # XLA does not fuse more copies of one computation
+_REDUCERS = ("stablehlo.add", "stablehlo.maximum", "stablehlo.minimum")
+_VIEWS = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "reshape", "slice", "transpose")}
+
+
+def shrink_before_reducing(module: Module) -> Module:
+    """Combine slices with elementwise ops, which XLA fuses into the loop that computes them.
+
+    Otherwise it writes the whole array out, or gives YNNPACK broadcasts that it is slow at.
+    """
+    if "stablehlo.reduce" not in module.op_names:
+        return module
+    if all(type.size < _LEAST_ELEMENTS for type in module.types):
+        return module
+    chosen = _reductions_to_shrink(module)
+
+    def shrink(op: Operation, emit: Rewriter) -> Replacement:
+        return _shrink(op, emit) if op.results[0] in chosen else None
+
+    return rewrites("stablehlo.reduce")(shrink)(module) if chosen else module
+
+
+def _reductions_to_shrink(module: Module) -> set[Value]:
+    stored: dict[Value, int] = {}  # the size of the largest array in memory that a value comes from
+    chosen = set()
+    for op in module.walk():
+        sizes = [stored.get(value, value.type.size) for value in op.operands]
+        definition = DEFINITIONS.get(op.name)
+        if op.name in _VIEWS or (definition and definition.elementwise):
+            stored[op.results[0]] = max(sizes)
+        elif op.name == "stablehlo.iota":
+            stored[op.results[0]] = 0
+        elif op.name == "stablehlo.gather" and _takes_rows(op):
+            stored[op.results[0]] = sizes[1]
+        elif op.name == "stablehlo.reduce" and _reducer(op):
+            size = op.operands[0].type.size
+            if size >= max(_LEAST_ELEMENTS, _LEAST_GROWTH * sizes[0]):
+                chosen.add(op.results[0])
+                if size <= _MOST_TERMS * op.results[0].type.size:  # it will be elementwise
+                    stored[op.results[0]] = sizes[0]
+    return chosen
+
+
+def _takes_rows(gather: Operation) -> bool:
+    return gather.results[0].type.rank - 1 in gather.attributes["offset_dims"]
+
+
+def _reducer(op: Operation) -> str | None:
+    """Return the name of the one op that a reduction of floats applies."""
+    (region,) = op.regions
+    if len(op.results) > 1 or len(region.operations) != 1 or not op.attributes["dimensions"]:
+        return None
+    (only,), dtype = region.operations, op.operands[0].type.dtype
+    is_plain = set(only.operands) == set(region.arguments) and only.results == region.results
+    is_wide = dtype in WIDE_FLOATS and op.results[0].type.dtype == dtype
+    return only.name if is_plain and is_wide and only.name in _REDUCERS else None
+
+
+def _shrink(op: Operation, emit: Rewriter) -> Value:
+    (operand, initial), name = op.operands, op.regions[0].operations[0].name
+    dims, axes, result = operand.type.dims, op.attributes["dimensions"], op.results[0].type
+    if operand.type.size <= _MOST_TERMS * result.size:
+        terms = [operand]
+        for axis in sorted(axes, reverse=True):
+            terms = [part for term in terms for part in unstack(emit, term, axis)]
+        # XLA would drop a plain 0, and with it the sign that it gives to a sum of -0s.
+        (initial,) = emit.emit("stablehlo.optimization_barrier", initial)
+        return emit(name, emit.broadcast(initial, result.dims), combine_in_pairs(emit, name, terms))
+    count, _, axis = max(
+        (count, -axis, axis)
+        for axis in axes
+        for count in range(1, _MOST_TERMS + 1)
+        if dims[axis] % count == 0
+    )
+    size = dims[axis] // count
+    terms = [emit.slice(operand, axis, i * size, (i + 1) * size) for i in range(count)]
+    return emit.again(op, fenced(emit, combine_in_pairs(emit, name, terms)), initial)[0]

@@ -1,0 +1,79 @@
+"""The short way from arrays to arrays, where XLA computes in the host's own memory."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlacore._jaxlib._client import Client
+from xlacore._jaxlib._memory import view_at
+from xlacore.ir._dtypes import Array, is_numpy_dtype
+from xlacore.ir._shape import Shape, leaf_type, row_major
+from xlacore.ir._types import TensorType
+
+_ALIGNMENT = 64  # XLA copies an array that is aligned less well
+_MOST_BYTES_COPIED = 2**15
+
+Stage = tuple[list[Array | None], list[Any]]
+"""For each small argument, an array and a handle to the same memory."""
+
+
+def is_plain_array(shape: Shape) -> bool:
+    """Whether NumPy and XLA hold an array of `shape` in the same way."""
+    return (
+        shape.is_array()
+        and is_numpy_dtype(shape.numpy_dtype())
+        and shape.minor_to_major() == row_major(shape.rank())
+        and 0 not in shape.dimensions()
+    )
+
+
+class ArrayCalls:
+    """Making a handle costs as much as a small run, so small arguments reuse theirs."""
+
+    def __init__(
+        self, client: Client, device_id: int, arguments: Sequence[Shape], results: Sequence[Shape]
+    ) -> None:
+        self._client, self._device_id = client, device_id
+        self._argument_types = list(map(leaf_type, arguments))
+        self._readers = [np.array if _is_small(leaf_type(s)) else _take_over for s in results]
+        self._idle_stages: list[Stage] = []  # one for each thread that has called at once
+
+    def call(self, run: Callable[[list[Any]], list[Any]], arrays: Sequence[Array]) -> list[Array]:
+        try:
+            stage = self._idle_stages.pop()
+        except IndexError:
+            stage = self._new_stage()
+        handles = stage[1].copy()
+        for index, slot in enumerate(stage[0]):
+            if slot is None:
+                handles[index] = self._client.put(arrays[index], self._device_id, may_share=True)
+            else:
+                slot[...] = arrays[index]
+        results = run(handles)
+        for index, read in enumerate(self._readers):
+            results[index].block_until_ready()
+            results[index] = read(memoryview(results[index]))
+        self._idle_stages.append(stage)  # only now is it certain that no run is reading it
+        return results
+
+    def _new_stage(self) -> Stage:
+        pairs = [self._shared(t) if _is_small(t) else (None, None) for t in self._argument_types]
+        return [slot for slot, _ in pairs], [handle for _, handle in pairs]
+
+    def _shared(self, type: TensorType) -> tuple[Array | None, Any]:
+        memory = np.zeros(type.size * type.dtype.itemsize + _ALIGNMENT, np.uint8)
+        slot = np.ndarray(type.dims, type.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+        handle = self._client.put(slot, self._device_id, may_share=True)
+        is_shared = self._client.read(handle, type, True).ctypes.data == slot.ctypes.data
+        return (slot, handle) if is_shared else (None, None)
+
+
+def _is_small(type: TensorType) -> bool:
+    return type.size * type.dtype.itemsize <= _MOST_BYTES_COPIED
+
+
+def _take_over(memory: memoryview) -> Array:
+    """Nothing else refers to a result, so its memory can be the caller's to write to."""
+    view = np.asarray(memory)
+    return view_at(view.ctypes.data, view.shape, view.dtype, owner=view)

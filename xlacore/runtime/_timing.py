@@ -1,0 +1,55 @@
+"""Timing rivals fairly on a noisy machine."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from xlacore.runtime._executable import Executable
+
+Trial: TypeAlias = Callable[[], float]
+"""Runs something once, and returns how many seconds that took."""
+
+_SECONDS_FOR_A_TURN = 0.01
+
+
+def execution_trial(executable: Executable, arguments: Sequence[Any]) -> Trial:
+    """Return a trial of `Execute`, from buffers to a finished result.
+
+    Transfers count only on several devices, where it is they that shard the arguments.
+    """
+    if executable.num_replicas() * executable.num_partitions() > 1:
+        return functools.partial(_time_whole_call, executable, arguments)
+    backend, (device,) = executable.backend, executable.local_devices()
+    buffers = [backend.buffer_from_pyval(argument, device) for argument in arguments]
+
+    def trial() -> float:
+        for index, buffer in enumerate(buffers):
+            if buffer.is_deleted():  # it was donated
+                buffers[index] = backend.buffer_from_pyval(arguments[index], device)
+        start = time.perf_counter()
+        executable.Execute(buffers).block_host_until_ready()
+        return time.perf_counter() - start
+
+    return trial
+
+
+def _time_whole_call(executable: Executable, arguments: Sequence[Any]) -> float:
+    start = time.perf_counter()
+    executable(*arguments)
+    return time.perf_counter() - start
+
+
+def median_seconds(trials: Sequence[Trial], seconds: float) -> list[float]:
+    """Let the trials take turns for about `seconds`, so that each meets the same noise."""
+    deadline = time.perf_counter() + seconds
+    times: list[list[float]] = [[] for _ in trials]
+    while not times[0] or time.perf_counter() < deadline:
+        for trial, own in zip(trials, times, strict=True):
+            # Within a turn, most runs find the caches as a loop in real use would.
+            turn_ends, turn = time.perf_counter() + _SECONDS_FOR_A_TURN, [trial()]
+            while time.perf_counter() < turn_ends:
+                turn.append(trial())
+            own.append(statistics.median(turn))
+    return list(map(statistics.median, times))
