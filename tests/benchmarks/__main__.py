@@ -1,0 +1,30 @@
+"""Time xlacore against its peers: ``python tests/benchmarks --help``."""
+
+import argparse
+import importlib
+import os
+from pathlib import Path
+
+SECTIONS = ["workloads", "calls", "start", "building", "interpreting", "generating"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Time xlacore against its peers, in turns.")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--programs", type=Path, help="a folder of .mlir files to use as workloads")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="the workloads to run")
+    parser.add_argument("--seconds", type=float, default=4, help="for each comparison")
+    parser.add_argument("--chart", type=Path, metavar="OUT.svg", help="draw the workloads")
+    settings = parser.parse_args()
+    if unknown := set(settings.sections).difference(SECTIONS):
+        parser.error(f"there is no section {', '.join(unknown)}")
+    os.environ["XLACORE_CACHE"] = "off"
+    os.environ["JAX_ENABLE_X64"] = "1"
+    os.environ["OPENBLAS_THREAD_TIMEOUT"] = "16"  # or its idle threads spin into a rival's turn
+    for section in settings.sections or SECTIONS:
+        module = importlib.import_module(section)
+        print(f"\n{module.__doc__}", flush=True)
+        module.run(settings)
+
+
+main()
