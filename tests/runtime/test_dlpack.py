@@ -164,3 +164,9 @@ def test_imports_that_cannot_be(backend):
     ]:
         with pytest.raises(xc.XlaError, match=cause):
             backend.buffer_from_dlpack(value)
+
+
+@pytest.mark.parametrize("asked", [{"max_version": "1"}, {"max_version": ()}, {"dl_device": 5}])
+def test_a_malformed_dlpack_request(backend, asked):
+    with pytest.raises(xc.XlaTypeError, match="must be a pair of integers"):
+        backend.buffer_from_pyval(np.ones(2)).__dlpack__(**asked)

@@ -2,15 +2,24 @@
 
 import math
 import os
+import re
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 from xlacore._jaxlib._loader import core
+from xlacore._jaxlib._threads import freed_by_fork
+from xlacore.ir._errors import BackendError
 
 _VARIABLE = "XLA_FLAGS"
 _WEEK = 7 * 24 * 3600
+_READ_FLAGS = "import jaxlib._jax as j; j.CompileOptions().executable_build_options.debug_options"
+_COMPLAINT = re.compile(r"^[EF]\d+ .* \w*flags\w*\.cc:\d+\] (.*)", re.MULTILINE)
 
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 _were_read = False
+_accepted: set[str] = set()
 
 
 def read_flags(peer_timeout: float | None = None) -> None:
@@ -22,15 +31,54 @@ def read_flags(peer_timeout: float | None = None) -> None:
         seconds = min(math.ceil(peer_timeout), _WEEK) or 1
         defaults.append(f"--xla_cpu_collective_timeout_seconds={seconds}")
     with _lock:
-        own = os.environ.get(_VARIABLE)
-        if _were_read or (own and not own.lstrip().startswith("-")):  # the name of a file of flags
+        if _were_read:
             return
-        _were_read = True
-        os.environ[_VARIABLE] = " ".join([*defaults, own or ""])
+        own = os.environ.get(_VARIABLE)
+        flags = " ".join([*defaults, _checked(own) if own else ""])
+        options = core.CompileOptions  # the slow import comes before the environment changes
+        os.environ[_VARIABLE] = flags
         try:
-            core.CompileOptions().executable_build_options.debug_options  # noqa: B018
+            options().executable_build_options.debug_options  # noqa: B018
+            _were_read = True
         finally:
             if own is None:
                 del os.environ[_VARIABLE]
             else:
                 os.environ[_VARIABLE] = own
+
+
+def check_flags() -> None:
+    """Raise if a copy of XLA that read the flags now would end the process."""
+    with _lock:
+        if own := os.environ.get(_VARIABLE):
+            _checked(own)
+
+
+def _checked(own: str) -> str:
+    """Return the flags that the variable holds, or that are in the file that it names."""
+    if complaint := _complaint_about(own):
+        raise BackendError(f"XLA cannot start with {_VARIABLE}={own!r}: {complaint}")
+    if own.lstrip().startswith("-"):
+        return own
+    try:
+        return os.fsdecode(Path(own).read_bytes())
+    except OSError as error:
+        raise BackendError(f"cannot read the file {own!r} in {_VARIABLE}: {error}") from None
+
+
+def _complaint_about(own: str) -> str | None:
+    """XLA exits on a flag that it does not like, so let it do that in another process."""
+    if own in _accepted or not sys.executable or getattr(sys, "frozen", False):
+        return None
+    trial = subprocess.run(
+        [sys.executable, "-P", "-c", _READ_FLAGS],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TF_CPP_MIN_LOG_LEVEL": "2"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    # Any other failure is jaxlib's own, and shows when this process imports it.
+    if trial.returncode and (found := _COMPLAINT.search(trial.stderr.decode(errors="replace"))):
+        return found[1]
+    _accepted.add(own)
+    return None

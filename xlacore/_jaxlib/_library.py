@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from xlacore._jaxlib._flags import check_flags, read_flags
 from xlacore._jaxlib._loader import quiet, xla_client
+from xlacore._jaxlib._threads import freed_by_fork
 
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 _loaded: dict[Path, "Library"] = {}
 
 
@@ -22,6 +24,8 @@ class Library:
     def at(path: Path) -> "Library":
         with _lock:
             if path not in _loaded:
+                read_flags()
+                check_flags()  # the library has its own copy of XLA, which reads them anew
                 # A name loads once in a process, so the usual ones are left to jax.
                 _loaded[path] = Library(path, f"xlacore_{len(_loaded)}")
             library = _loaded[path]

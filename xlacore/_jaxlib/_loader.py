@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from xlacore._jaxlib._shutdown import halt_threads_at_exit
+from xlacore._jaxlib._threads import freed_by_fork
 from xlacore.ir._errors import BackendError, describe
 
 _TESTED = "xlacore is tested with jaxlib 0.10.2 to 0.12.1"
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
-_import_lock = threading.RLock()
+_import_lock = freed_by_fork(threading.RLock())
 
 
 class _LazyModule:
@@ -46,10 +48,18 @@ def quiet() -> Iterator[None]:
                 os.environ.pop(_LOG_LEVEL, None)
 
 
+@functools.cache
+def _import_xla() -> None:
+    """Done once, since changing the environment can crash a thread of XLA that reads it."""
+    halt_threads_at_exit()
+    with quiet():
+        importlib.import_module("jaxlib._jax")
+
+
 def _import(name: str) -> ModuleType:
     try:
-        with quiet():
-            importlib.import_module("jaxlib._jax")
+        with _import_lock:
+            _import_xla()
             return importlib.import_module(name)
     except ImportError as error:
         raise BackendError(f"cannot import {name} ({describe(error)}); {_TESTED}") from error

@@ -11,6 +11,7 @@ from xlacore.cli._common import printable
 from xlacore.cli._comparing import compare, fuzz
 from xlacore.cli._compile import compile_program
 from xlacore.cli._conformance import conformance
+from xlacore.cli._interrupts import INTERRUPTED, exiting_on_ctrl_c
 from xlacore.cli._programs import convert, show
 from xlacore.cli._run import run
 from xlacore.ir._errors import XlaError
@@ -18,18 +19,18 @@ from xlacore.ir._errors import XlaError
 __all__ = ["main"]
 
 _ERROR = 2
-_INTERRUPTED = 130
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with exiting_on_ctrl_c():
+                return super().invoke(ctx)
         except (XlaError, MemoryError) as error:
             click.echo(f"error: {printable(str(error) or 'out of memory')}", err=True)
             ctx.exit(_ERROR)
         except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(INTERRUPTED)
 
 
 @click.group(

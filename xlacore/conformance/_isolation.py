@@ -52,6 +52,8 @@ class Child:
         self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
+        self._is_closed = False
+        self._in_use = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +63,25 @@ class Child:
 
     def call(self, function: Callable[P, T], *arguments: P.args, **_: P.kwargs) -> T:
         """Return what a module-level function returns, or raise what it raises."""
+        with self._in_use:
+            succeeded, value = self._ask(dumps((function, arguments)))
+        if not succeeded:
+            raise value
+        return value  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        """End the process for good, even while another thread waits for its answer."""
+        self._is_closed = True
+        if (process := self._process) is not None:
+            process.kill()
+        with self._in_use:
+            self._discard_process()
+
+    def _ask(self, request: bytes) -> Any:
         process = self._process or self._start()
+        if self._is_closed:  # checked last, since `close` may have missed a process that is new
+            self._discard_process()
+            raise ExecutionError("the child process was closed")
         assert process.stdin is not None and process.stdout is not None
         self._log.truncate(0)
         expired = threading.Event()
@@ -71,24 +91,25 @@ class Child:
             process.kill()
 
         watchdog = threading.Timer(self._timeout, expire)
-        watchdog.start()
+        watchdog.daemon = True
         try:
-            process.stdin.write(dumps((function, arguments)))
+            watchdog.start()
+            process.stdin.write(request)
             process.stdin.flush()
-            succeeded, value = pickle.load(process.stdout)
+            return pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             failure = self._describe_death(process.wait())
-            self.close()
+            self._discard_process()
             if expired.is_set():
                 raise TimedOut(f"no answer within {self._timeout:g} s") from None
             raise Crashed(failure) from None
+        except BaseException:
+            self._discard_process()  # its answer would be taken for that of the next request
+            raise
         finally:
             watchdog.cancel()
-        if not succeeded:
-            raise value
-        return value  # type: ignore[no-any-return]
 
-    def close(self) -> None:
+    def _discard_process(self) -> None:
         if self._process is not None:
             self._process.kill()
             self._process = None

@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import select
 import signal
 import sys
+import threading
 
 from xlacore.conformance._isolation import dumps
 from xlacore.ir._errors import ExecutionError, XlaError, describe
@@ -15,6 +17,8 @@ def serve() -> None:
     # Whatever a backend prints or reads must not touch the conversation.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if hasattr(select, "poll"):
+        threading.Thread(target=_end_with_parent, args=[requests.fileno()], daemon=True).start()
     while requests.peek(1):
         function, arguments = pickle.load(requests)
         try:
@@ -25,6 +29,14 @@ def serve() -> None:
         replies.write(dumps(reply))
         replies.flush()
     sys.stderr.flush()
+    os._exit(0)
+
+
+def _end_with_parent(requests: int) -> None:
+    """A parent that is killed cannot end a child that is stuck in a program."""
+    hangup = select.poll()
+    hangup.register(requests, select.POLLHUP)
+    hangup.poll()
     os._exit(0)
 
 

@@ -151,7 +151,7 @@ def _infer(
 
 def _plain_facts(facts: Mapping[str, Any]) -> Hashable | None:
     """Return `facts` as a key, or None if equal ones could differ, as 1, 1.0 and True do."""
-    key: list[Hashable] = []
+    key: list[object] = []
     for name, value in facts.items():
         kind = type(value)
         if kind is tuple or kind is list:

@@ -17,6 +17,7 @@ from xlacore.ir._graph import Module, Operation, Value
 from xlacore.ir._types import TensorType
 from xlacore.passes._partitioning import is_sharded
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+from xlacore.runtime import _background
 from xlacore.runtime._device import Device
 from xlacore.runtime._options import CompileOptions
 
@@ -49,15 +50,17 @@ class FeedCallbacks:
             raise UnsupportedError(
                 "Infeed, Outfeed and Python custom calls cannot be combined with shardings"
             )
-        may_fail = others_may_fail or "stablehlo.infeed" in module.op_names
+        feeds = "stablehlo.infeed", "stablehlo.outfeed"
+        may_fail = others_may_fail or not module.op_names.isdisjoint(feeds)  # Ctrl-C fails any
         loops = ["stablehlo.while"] if may_fail else []
-        return rewrites("stablehlo.infeed", "stablehlo.outfeed", *loops)(self._lower)(module)
+        return rewrites(*feeds, *loops)(self._lower)(module)
 
     @contextlib.contextmanager
     def run(self) -> Iterator[None]:
         with self._one_run:
             self._failure = None
             self._turns.clear()
+            _background.stop_with(self.fail)
             yield
             if self._failure is not None:
                 raise self._failure

@@ -5,6 +5,7 @@ import re
 import threading
 
 from xlacore._jaxlib._cluster import Cluster
+from xlacore._jaxlib._threads import freed_by_fork
 from xlacore.ir._arguments import as_int
 from xlacore.ir._errors import ArgumentError, BackendError
 from xlacore.runtime._feeds import check_timeout
@@ -16,7 +17,7 @@ _VARIABLES = {
     "rank": "XLACORE_RANK",
 }
 
-_lock = threading.Lock()
+_lock = freed_by_fork(threading.Lock())
 _joined: dict[tuple[str, int], Cluster] = {}
 
 

@@ -16,6 +16,7 @@ from xlacore.pjrt._feeds import FeedCallbacks
 from xlacore.runtime._custom_calls import bind_custom_call, layouts_attribute
 
 _TICKET = "xlacore failure {}."
+_INTERRUPT = re.compile(r"^KeyboardInterrupt\b", re.MULTILINE)
 
 
 Function = Callable[..., list[Any]]
@@ -48,10 +49,12 @@ class PythonCalls:
     def lower(self, module: Module) -> Module:
         return rewrites("stablehlo.custom_call")(self._lower)(module)
 
-    def failure_behind(self, error: Exception) -> XlaError | None:
+    def failure_behind(self, error: Exception) -> BaseException | None:
         """Return our own error, given the text that XLA made of it."""
-        ticket = re.search(_TICKET.format(r"(\d+)"), str(error))
-        return self._failures.pop(int(ticket[1]), None) if ticket else None
+        if ticket := re.search(_TICKET.format(r"(\d+)"), str(error)):
+            return self._failures.pop(int(ticket[1]), None)
+        # A Ctrl-C that comes while XLA computes is raised as the next callback is entered.
+        return KeyboardInterrupt() if _INTERRUPT.search(str(error)) else None
 
     def _lower(self, op: Operation, emit: Rewriter) -> Replacement:
         function = bind_custom_call(op, self._platform)
@@ -82,6 +85,8 @@ class PythonCalls:
         )
 
     def _fail(self, name: str, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt) and self._guard is None:
+            raise error
         if isinstance(error, XlaError):
             failure = error
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from xlacore._jaxlib._threads import freed_by_fork
 from xlacore.ir._dtypes import Array, is_numpy_dtype
 from xlacore.ir._errors import (
     ArgumentError,
@@ -29,8 +31,19 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-ownership_lock = threading.RLock()
+ownership_lock = freed_by_fork(threading.RLock())
 """Held while a buffer gains or loses its handle."""
+
+
+def _giving(handle: Any) -> Callable[[], Any]:
+    return lambda: handle
+
+
+def _count_references(get: Callable[[], Any]) -> int:
+    return sys.getrefcount(get())
+
+
+_SOLE_REFERENCE = _count_references(_giving(object()))
 
 
 class Buffer(abc.ABC):
@@ -155,7 +168,9 @@ class Buffer(abc.ABC):
             raise ExchangeError(f"only an array can cross by DLPack, and this is {self.shape()}")
         _dlpack.check_dtype(self.shape().numpy_dtype())
         own = self.__dlpack_device__()
-        place = own if dl_device is None else tuple(dl_device)
+        place = own if dl_device is None else _dlpack.as_pair(dl_device, "dl_device")
+        if max_version is not None:
+            max_version = _dlpack.as_pair(max_version, "max_version")
         if place == HOST:
             if stream not in (None, -1):
                 raise ArgumentError(f"host memory has no streams, but stream is {stream!r}")
@@ -185,6 +200,7 @@ class Buffer(abc.ABC):
     def _view(self) -> Array:
         array, type = np.asarray(self._use(self.read_array)), leaf_type(self.shape())
         if array.shape != type.dims or array.dtype != type.dtype:
+            self._check_alive("the buffer")  # another thread may just have deleted it
             raise BackendError(
                 f"the backend {self.backend} gave {array.dtype}{list(array.shape)} "
                 f"for a buffer of {type}"
@@ -254,13 +270,20 @@ class Buffer(abc.ABC):
 
     def _handle_getter(self) -> Callable[[], Any]:
         """Return a way to the handle that outlasts the buffer's deletion."""
-        handle = self.handle
-        return self._await_handle or (lambda: handle)
+        return self._await_handle or _giving(self.handle)
 
     def _donation_getter(self) -> Callable[[], Any]:
         """Like `_handle_getter`, for a run that may overwrite the memory."""
         get = self._handle_getter()
-        return (lambda: self._own_copy(get())) if self._is_exposed else get
+
+        def take() -> Any:
+            # By now no buffer has the handle. Whatever still does is about to read it: a run that
+            # is queued, or another thread. XLA would fail those, and on several devices crash.
+            if self._is_exposed or _count_references(get) > _SOLE_REFERENCE:
+                return self._own_copy(get())
+            return get()
+
+        return take
 
     def _share(self) -> Buffer:
         """Return a second owner of the same data."""
@@ -278,7 +301,8 @@ class Buffer(abc.ABC):
             # In this order, so that a handle read before `_usable_as` was checked is good.
             self._deleted_by = self._deleted_by or cause
             self._usable_as = self._await_handle = None
-            self.handle = None
+            handle, self.handle = self.handle, None
+        del handle  # freeing may take long, and other threads want the lock
 
     def _give_away(self) -> None:
         for owner in list(self._sharers or [self]):

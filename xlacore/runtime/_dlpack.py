@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import operator
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -107,6 +108,14 @@ def place_of(array: Any) -> Place:
         raise
     except Exception as error:
         raise ExchangeError(f"the array cannot say where it is: {describe(error)}") from error
+
+
+def as_pair(value: Any, what: str) -> tuple[int, int]:
+    try:
+        first, second = map(operator.index, value)
+    except (TypeError, ValueError):
+        raise XlaTypeError(f"{what} must be a pair of integers, not {value!r}") from None
+    return first, second
 
 
 def is_on_device(value: Any) -> bool:

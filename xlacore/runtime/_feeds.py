@@ -5,9 +5,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from xlacore._jaxlib._threads import freed_by_fork
 from xlacore.ir._arrays import as_array, frozen_copy
 from xlacore.ir._dtypes import Array
-from xlacore.ir._errors import ArgumentError, ExecutionError
+from xlacore.ir._errors import ArgumentError, ExecutionError, XlaError
 from xlacore.ir._shape import Shape, leaf_types, shape_tree
 from xlacore.ir._trees import leaves, tree_of, unflatten
 from xlacore.ir._types import TensorType, format_types
@@ -26,16 +27,20 @@ class Feeds:
 
     def __init__(self, device_name: str) -> None:
         self._device_name = device_name
-        self._changed = threading.Condition()
+        # Entered directly, since Ctrl-C inside a Condition's `__enter__` would leave it locked.
+        self._lock = threading.RLock()
+        self._changed = freed_by_fork(threading.Condition(self._lock))
         self._infeed: collections.deque[list[Array]] = collections.deque()
         self._outfeed: collections.deque[list[Array]] = collections.deque()
         self._unreported_failure: BaseException | None = None
-        self._closed = False
+        self._refusal: XlaError | None = None
 
     def take_infeed(self, types: Sequence[TensorType], timeout: float) -> list[Array]:
         """Return the oldest value that the host sent, as flat arrays of `types`."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._infeed or self._closed, timeout)
+        with self._lock:
+            self._changed.wait_for(lambda: self._infeed or self._refusal, timeout)
+            if self._refusal:
+                raise self._refusal
             if not self._infeed:
                 raise ExecutionError(
                     f"nothing reached the infeed of {self._device_name} within {timeout:g} s; "
@@ -54,7 +59,7 @@ class Feeds:
 
     def _receive(self, shape: Shape, timeout: float) -> Any:
         timeout = check_timeout(timeout, "timeout")
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self._outfeed or self._unreported_failure, timeout)
             if self._outfeed:
                 arrays = self._pop(self._outfeed, leaf_types(shape), "outfeed")
@@ -64,7 +69,7 @@ class Feeds:
         raise ExecutionError(f"nothing reached the outfeed of {self._device_name}{cause}")
 
     def _push(self, queue: collections.deque[list[Array]], arrays: list[Array]) -> None:
-        with self._changed:
+        with self._lock:
             queue.append(arrays)
             self._changed.notify_all()
 
@@ -81,11 +86,12 @@ class Feeds:
 
     def _note_failure(self, failure: BaseException | None) -> None:
         """Tell a reader of the outfeed why nothing comes, or with None that a new run began."""
-        with self._changed:
+        with self._lock:
             self._unreported_failure = failure
             self._changed.notify_all()
 
-    def _close(self) -> None:
-        with self._changed:
-            self._closed = True
+    def _refuse_infeed(self, cause: XlaError | None) -> None:
+        """Make the run that is being stopped take nothing more, or with None end that."""
+        with self._lock:
+            self._refusal = cause
             self._changed.notify_all()

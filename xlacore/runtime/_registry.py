@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from xlacore._jaxlib._threads import freed_by_fork
 from xlacore.ir._arguments import as_instance
 from xlacore.ir._errors import BackendError, XlaError, XlaTypeError, describe
 from xlacore.ir._types import TensorType
@@ -47,7 +48,9 @@ class _Provider:
     version: str | None = None
     entry_point: importlib.metadata.EntryPoint | None = None
     started: dict[str, Backend] = dataclasses.field(default_factory=dict)
-    lock: threading.RLock = dataclasses.field(default_factory=lambda: threading.RLock())
+    lock: threading.RLock = dataclasses.field(
+        default_factory=lambda: freed_by_fork(threading.RLock())
+    )
 
     def start(self, options: dict[str, Any]) -> Backend:
         key = repr(sorted(options.items()))
@@ -72,7 +75,7 @@ class _Provider:
         return backend
 
 
-_lock = threading.RLock()
+_lock = freed_by_fork(threading.RLock())
 _factories: dict[str, _Provider] = {}
 _installed: dict[tuple[str, str | None, str], _Provider] = {}
 
@@ -213,6 +216,6 @@ def _split_options(text: str) -> tuple[str, dict[str, Any]]:
             raise BackendError(f"cannot read {item!r} in {text!r}; write name:option=value,...")
         try:
             options[key] = json.loads(value.lower() if value in ("True", "False") else value)
-        except ValueError:
+        except (ValueError, RecursionError):
             options[key] = value
     return name.strip(), options

@@ -18,6 +18,8 @@ Program = Callable[[Sequence[Array]], list[Array]]
 Route = tuple[int, int, int]
 """A channel, a source and a target."""
 
+_SECONDS_BETWEEN_WAKINGS = 0.1  # outside the main thread, Ctrl-C does not end a wait
+
 _current: contextvars.ContextVar[Process] = contextvars.ContextVar("process")
 
 
@@ -79,7 +81,9 @@ class Grid:
     def __init__(self, devices: Sequence[xlacore.Device], options: xlacore.CompileOptions) -> None:
         self.devices, self.options = devices, options
         self.is_cancelled = False
-        self._changed = threading.Condition()
+        # Entered directly, since Ctrl-C inside a Condition's `__enter__` would leave it locked.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._waiting: dict[int, _Arrival] = {}
         self._mail: dict[Route, collections.deque[Sequence[Array]]]
         self._mail = collections.defaultdict(collections.deque)
@@ -89,12 +93,14 @@ class Grid:
     def run(self, program: Program, arguments: Sequence[Sequence[Array]]) -> list[list[Array]]:
         if len(arguments) == 1:
             return [self._run_process(0, program, arguments[0])]
-        for position, own in enumerate(arguments):
-            threading.Thread(target=self._serve, args=(position, program, own), daemon=True).start()
-        with self._changed:
+        with self._lock:
             try:
+                for position, own in enumerate(arguments):
+                    work = position, program, own
+                    threading.Thread(target=self._serve, args=work, daemon=True).start()
                 # Deciding only when none can go on makes the outcome independent of timing.
-                self._changed.wait_for(self._is_at_rest)
+                while not self._changed.wait_for(self._is_at_rest, _SECONDS_BETWEEN_WAKINGS):
+                    pass
             finally:
                 self.is_cancelled = True
                 self._changed.notify_all()
@@ -105,7 +111,7 @@ class Grid:
         return [self._results[position] for position in range(len(arguments))]
 
     def exchange(self, position: int, arrival: _Arrival) -> list[Sequence[Array]]:
-        with self._changed:
+        with self._lock:
             self._waiting[position] = arrival
             if all(arrival.matches(self._waiting.get(member)) for member in arrival.group):
                 members = [self._waiting.pop(member) for member in arrival.group]
@@ -114,7 +120,7 @@ class Grid:
             return self._wait(position, arrival)
 
     def post(self, route: Route, arrays: Sequence[Array]) -> None:
-        with self._changed:
+        with self._lock:
             self._mail[route].append(arrays)
             receiver = self._waiting.get(route[2])
             if receiver and receiver.group == route and receiver.op.name == "stablehlo.recv":
@@ -122,7 +128,7 @@ class Grid:
                 self._changed.notify_all()
 
     def collect(self, route: Route, op: ir.Operation) -> Sequence[Array]:
-        with self._changed:
+        with self._lock:
             if not self._mail[route]:
                 if len(self.devices) == 1:
                     raise xlacore.ExecutionError(f"nothing was sent to {op!r} at {op.location}")
@@ -153,7 +159,7 @@ class Grid:
             pass
         except BaseException as error:
             self._errors[position] = error
-        with self._changed:
+        with self._lock:
             self._changed.notify_all()
 
     def _is_at_rest(self) -> bool:

@@ -1,0 +1,93 @@
+"""Ctrl-C stops what is waited for, and leaves the backend in working order."""
+
+import pytest
+
+from support import run_python
+
+SETUP = """
+import contextlib, signal, threading
+from endless import *
+signal.signal(signal.SIGINT, signal.default_int_handler)
+backend = xc.get_local_backend(NAME, device_count=2)
+device, main = backend.devices()[0], threading.main_thread()
+
+@contextlib.contextmanager
+def interrupted(blocks=True):
+    def press():
+        has_begun.wait()
+        has_begun.clear()
+        if blocks:
+            wait_until_blocked(main)
+        signal.pthread_kill(main.ident, signal.SIGINT)
+    threading.Thread(target=press, daemon=True).start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        for thread in set(threading.enumerate()) - {main}:
+            if not thread.name.startswith("Dummy"):  # one of XLA's own
+                thread.join()
+        has_begun.clear()
+    else:
+        sys.exit("no KeyboardInterrupt")
+
+def on_two(program):
+    executable = compile_with(program, backend, num_replicas=2)
+    return xc.execute_with_python_values_replicated(executable, [[SMALL], [SMALL]])
+
+def fails(buffer):
+    try:
+        buffer.to_py()
+    except xc.ExecutionError as error:
+        return "stopped by Ctrl-C" in str(error)
+
+def take(b, x):
+    return b.GetTupleElement(b.Infeed(b.GetShape(x)), 0)
+
+waiting = compile_with(build(lambda b, x: begin(b, x) + take(b, x), SMALL), backend, infeed_timeout=1e6)
+argument = backend.buffer_from_pyval(SMALL)
+"""
+
+ON_EVERY_BACKEND = """
+with interrupted(blocks=False):
+    loop(begin).Compile(backend=backend)(SMALL)
+
+with interrupted():
+    has_begun.set()
+    device.TransferFromOutfeed(xc.Shape("f32[]"), timeout=1e6)
+
+first = waiting.Execute([argument])
+second = waiting.Execute([first])
+with interrupted():
+    second.to_py()
+assert fails(first) and fails(second)
+
+with interrupted():
+    loop(outfeed, begin).Compile(backend=backend)(SMALL)
+with interrupted():
+    on_two(loop(lambda b, x: b.Tanh(b.CrossReplicaSum(outfeed(b, x))), begin))
+"""
+
+ON_THE_INTERPRETER = """
+with interrupted(blocks=False):
+    loop(spin, begin).Compile(backend=backend)(SMALL)
+with interrupted(blocks=False):
+    on_two(loop(lambda b, x: b.Tanh(b.CrossReplicaSum(x)), begin))
+after_a_feed = loop(spin, lambda b, x: begin(b, outfeed(b, x)))
+with interrupted():
+    after_a_feed.Compile(backend=backend)(SMALL)
+with interrupted():
+    on_two(after_a_feed)
+"""
+
+STILL_WORKS = """
+device.TransferToInfeed(SMALL)
+assert_same(waiting(SMALL), 2 * SMALL)
+assert_same(on_two(build(lambda b, x: b.CrossReplicaSum(x), SMALL))[1], 2 * SMALL)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "more"), [("cpu", ""), ("interpreter", ON_THE_INTERPRETER)], ids=["cpu", "interpreter"]
+)
+def test_ctrl_c_stops_a_run_or_a_wait(name, more):
+    run_python(f"NAME = {name!r}{SETUP}{ON_EVERY_BACKEND}{more}{STILL_WORKS}")
