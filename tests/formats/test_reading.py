@@ -159,7 +159,7 @@ REFUSED = {
     "a Python pickle": pickle.dumps(X),
     "an ONNX model": b"\x08\x08\x12\x07pytorch",
     "or it is truncated": build(lambda b, x: -x, X).GetSerializedProto()[:-30],
-    "cannot read <program>": DOUBLE_HLO[:-12],
+    "<program>:4:19: expects opcode.*\n.*is the text truncated": DOUBLE_HLO[:-12],
 }
 
 

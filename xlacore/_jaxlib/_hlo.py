@@ -1,5 +1,6 @@
 """Conversions between StableHLO and XLA's own HLO."""
 
+import re
 from typing import Any
 
 from xlacore._jaxlib._flags import read_flags
@@ -11,9 +12,9 @@ from xlacore.ir._shape import ProgramShape, Shape
 _COMPOSITE = ", is_composite=true"
 
 
-def stablehlo_to_proto(text: str) -> bytes:
+def stablehlo_to_proto(program: str | bytes) -> bytes:
     read_flags()
-    return bytes(core.mlir.mlir_module_to_xla_computation(text).as_serialized_hlo_module_proto())
+    return bytes(core.mlir.mlir_module_to_xla_computation(program).as_serialized_hlo_module_proto())
 
 
 def proto_to_text(proto: bytes) -> str:
@@ -26,21 +27,35 @@ def proto_to_dot(proto: bytes) -> str:
     return str(hlo.XlaComputation(proto).as_hlo_dot_graph())
 
 
-def text_to_proto(text: str) -> bytes:
-    read_flags()
-    return bytes(hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
-
-
-def proto_to_stablehlo(proto: bytes) -> Any:
+def text_to_proto(text: str | bytes, name: str) -> bytes:
     read_flags()
     try:
-        return parse(core.mlir.hlo_to_stablehlo(proto))
+        module = hlo.hlo_module_from_text(text if isinstance(text, str) else text.decode())
+    except RuntimeError as error:
+        found = re.findall(r"^was parsing (\d+:\d+): error: (.*)", str(error), re.MULTILINE)
+        problems = [f"{name}:{place}: {problem[:1000]}" for place, problem in found[:2]]
+        raise LoadError("\n".join(problems) or f"{name}: {error}") from None
+    return bytes(module.as_serialized_hlo_module_proto())
+
+
+def proto_to_bytecode(proto: bytes, name: str) -> bytes:
+    """Return verified StableHLO, with MHLO for the ops that it lacks."""
+    read_flags()
+    bytecode: bytes = core.mlir.hlo_to_stablehlo(proto)
+    try:
+        parse(bytecode, name)
     except LoadError:
         # XLA makes invalid MLIR of a composite with several results. As a call it is the same.
         text = proto_to_text(proto)
         if _COMPOSITE not in text:
             raise
-        return parse(core.mlir.hlo_to_stablehlo(text_to_proto(text.replace(_COMPOSITE, ""))))
+        return proto_to_bytecode(text_to_proto(text.replace(_COMPOSITE, ""), name), name)
+    return bytecode
+
+
+def check_proto(proto: bytes) -> None:
+    """Raise unless `proto` is an HloModuleProto with a signature."""
+    hlo.XlaComputation(proto).program_shape()
 
 
 def proto_program_shape(proto: bytes) -> ProgramShape:

@@ -12,7 +12,7 @@ from xlacore._jaxlib._constants import read_dense
 from xlacore._jaxlib._loader import mlir, stablehlo
 from xlacore._jaxlib._mlir import NO_QUANTIZED_TYPES
 from xlacore.ir._dtypes import BY_MLIR_NAME
-from xlacore.ir._errors import UnsupportedError
+from xlacore.ir._errors import LoadError, UnsupportedError
 from xlacore.ir._graph import OpaqueAttribute
 from xlacore.ir._trees import check_tuple_depth
 from xlacore.ir._types import DYNAMIC, TOKEN, TensorType
@@ -20,6 +20,7 @@ from xlacore.ir._types import DYNAMIC, TOKEN, TensorType
 Resolver = Callable[[str], object | None]
 """Finds the function behind a symbol."""
 
+_MAX_ATTRIBUTE_DEPTH = 32
 _ENUMS = (
     "ComparisonDirectionAttr",
     "ComparisonTypeAttr",
@@ -62,8 +63,10 @@ def read_type(type: Any, depth: int = 1) -> Any:
     return TensorType(BY_MLIR_NAME[str(type.element_type)].dtype, dims, bounds)
 
 
-def read_attribute(attribute: Any, resolve: Resolver) -> Any:
+def read_attribute(attribute: Any, resolve: Resolver, depth: int = 0) -> Any:
     """Decode an attribute into a value that prints the same again."""
+    if depth > _MAX_ATTRIBUTE_DEPTH:
+        raise LoadError(f"an attribute may nest {_MAX_ATTRIBUTE_DEPTH} deep at most")
     if isinstance(attribute, mlir.BoolAttr):
         return attribute.value
     if isinstance(attribute, mlir.StringAttr):
@@ -72,10 +75,10 @@ def read_attribute(attribute: Any, resolve: Resolver) -> Any:
         except UnicodeDecodeError:
             return attribute.value_bytes
     if isinstance(attribute, mlir.ArrayAttr):
-        return tuple(read_attribute(item, resolve) for item in attribute)
+        return tuple(read_attribute(item, resolve, depth + 1) for item in attribute)
     if isinstance(attribute, mlir.DictAttr):
         entries = (attribute[index] for index in range(len(attribute)))
-        return MappingProxyType({e.name: read_attribute(e.attr, resolve) for e in entries})
+        return MappingProxyType({e.name: read_attribute(e.attr, resolve, depth + 1) for e in entries})
     if isinstance(attribute, mlir.FlatSymbolRefAttr):
         return resolve(attribute.value) or OpaqueAttribute(str(attribute))
     if isinstance(attribute, mlir.IntegerAttr | mlir.FloatAttr):

@@ -1,95 +1,90 @@
 """Reading a program in any format."""
 
 import dataclasses
-import re
 from typing import Any
 
-from xlacore._jaxlib import _hlo, _mlir
-from xlacore.formats import _detect
+from xlacore._jaxlib import _mlir
+from xlacore.formats import _converting, _detect, _text
+from xlacore.formats._detect import MLIR_MAGIC
 from xlacore.formats._importer import import_module
+from xlacore.formats._reader_process import Reader, read_apart
 from xlacore.ir._errors import LoadError, ShapeError, UnsupportedError
 from xlacore.ir._graph import Module
-from xlacore.ir._shape import Shape, shape_tree
+from xlacore.ir._shape import ProgramShape, Shape, leaf_types, shape_tree
 from xlacore.ir._signature import with_layouts
 
-_ELIDED_OR_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"|//[^\n]*+|(constant\(\s*\{\s*\.\.\.\s*\})')
+Parsed = tuple[Any, ProgramShape | None]
+"""An MLIR module, and the signature that HLO stated."""
 
 
 def read_program(source: str | bytes, name: str, entry: str | None = None) -> Module:
     """Read `source`, which error messages and op locations will call `name`."""
-    if isinstance(source, bytes):
+    # Each form of a large program is let go as soon as the next one is made.
+    encoding: str | None = "utf-8-sig"
+    if isinstance(source, str):
+        source = source.encode(errors="replace")
+    else:
         _detect.refuse_other_kinds(source, name)
-        text = _detect.as_text(source)
-        source = source if text is None else text
+        encoding = _text.encoding_of(source)
+    if encoding:
+        source = _text.as_utf8(source, encoding)
     with _mlir.reraise_as(LoadError, f"cannot read {name}"):
-        if isinstance(source, str):
-            return _read_text(source.lstrip("\ufeff").rstrip("\x1a\0"), name, entry)
-        if not source.startswith(_detect.MLIR_MAGIC):
-            return _read_proto(source, name, entry)
-        if _detect.is_portable_artifact(source):
-            return _import(_mlir.parse_portable(source), name, entry)
-        return _import(_mlir.parse(source, name), name, entry)
+        parsed, signature = (_parse_text if encoding else _parse_binary)(source, name)
+        del source
+        module = _import(parsed, name, entry)
+        return _with_signature(module, signature, name) if entry in (None, "main") else module
 
 
-def _read_text(text: str, name: str, entry: str | None) -> Module:
-    if not text.strip():
+def read_intact_artifact(artifact: bytes, name: str) -> Module:
+    """Read a portable artifact that a checksum vouches for, without starting a process."""
+    with _mlir.reraise_as(LoadError, f"cannot read {name}"):
+        return _import(_mlir.parse_portable(artifact), name, None)
+
+
+def _parse_text(text: bytes, name: str) -> Parsed:
+    if not text or text.isspace():
         raise LoadError(f"{name} is empty")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if not _detect.is_hlo_text(text):
-        return _import(_mlir.parse(text, name), name, entry)
-    for match in _ELIDED_OR_STRING.finditer(text):
-        if match[1]:
-            line = text.count("\n", 0, match.start()) + 1
-            raise LoadError(
-                f"{name}:{line}: a constant is elided as {{...}}, so its values are lost; "
-                "dump the program again with --xla_dump_large_constants, or as a proto"
-            )
-    return _import_hlo(_hlo.text_to_proto(text), name, entry)
+    left_open = _text.count_open_brackets(text, name)
+    try:
+        if _detect.is_hlo_text(text):
+            _text.refuse_elided_hlo(text, name)
+            return _parse_apart(_converting.from_hlo_text, text, name)
+        if _text.may_crash_mlir(text):
+            return _parse_apart(_converting.from_mlir_text, text, name)
+        return _converting.parse_mlir(text, name), None
+    except LoadError as error:
+        if left_open > 0:
+            raise LoadError(f"{error}\na bracket is never closed; is the text truncated?") from None
+        raise
 
 
-def _read_proto(data: bytes, name: str, entry: str | None) -> Module:
-    # XLA's dumps wrap the module in an HloProto, and that in a snapshot, each as field 1.
-    for _ in range(3):
-        try:
-            _hlo.proto_program_shape(data)
-        except (RuntimeError, ValueError):
-            data = _first_field(data)
-        else:
-            return _import_hlo(data, name, entry)
-    raise LoadError(
-        f"{name} is none of StableHLO text, MLIR bytecode, a portable artifact, HLO text and "
-        "an HloModuleProto, or it is truncated"
-    )
+def _parse_binary(data: bytes, name: str) -> Parsed:
+    reader = _converting.from_bytecode if data.startswith(MLIR_MAGIC) else _converting.from_proto
+    return _parse_apart(reader, data, name)
 
 
-def _first_field(message: bytes) -> bytes:
-    header = re.match(rb"\x0a([\x80-\xff]{0,5}[\x00-\x7f])", message)
-    if not header:
-        return b""
-    length = sum((byte & 127) << 7 * index for index, byte in enumerate(header[1]))
-    return message[header.end() : header.end() + length]
+def _parse_apart(reader: Reader[_converting.Converted], source: bytes, name: str) -> Parsed:
+    bytecode, signature = read_apart(reader, source, name)
+    return _mlir.parse(bytecode, name), signature
 
 
-def _import_hlo(proto: bytes, name: str, entry: str | None) -> Module:
-    module = _import(_hlo.proto_to_stablehlo(proto), name, entry, convert_mhlo=False)
-    if entry not in (None, "main"):
+def _with_signature(module: Module, signature: ProgramShape | None, name: str) -> Module:
+    if signature is None:
         return module
-    shape = _hlo.proto_program_shape(proto)
-    parameters = shape.parameter_shapes()
-    if Shape.tuple_shape(parameters).leaf_count() != len(module.argument_shapes):
-        raise LoadError(f"{name}: the entry computation does not have the signature {shape}")
+    parameters, result = signature.parameter_shapes(), signature.result_shape()
+    stated = leaf_types(Shape.tuple_shape(parameters)), leaf_types(result)
+    body = module.main.body
+    if list(map(len, stated)) != [len(body.arguments), len(body.results)]:
+        raise LoadError(f"{name}: the entry computation does not have the signature {signature}")
     nested = dataclasses.replace(
         module,
         argument_trees=tuple(map(shape_tree, parameters)),
-        result_tree=shape_tree(shape.result_shape()),
+        result_tree=shape_tree(result),
     )
-    return with_layouts(nested, parameters, shape.result_shape())
+    return with_layouts(nested, parameters, result)
 
 
-def _import(parsed: Any, name: str, entry: str | None, convert_mhlo: bool = True) -> Module:
-    if convert_mhlo and _mlir.uses_mhlo(parsed):
-        parsed = _mlir.mhlo_to_stablehlo(parsed)
+def _import(parsed: Any, name: str, entry: str | None) -> Module:
     try:
         return import_module(parsed, name, entry)
     except (LoadError, ShapeError) as error:

@@ -1,0 +1,148 @@
+"""A child process for those of jaxlib's readers that crash on a damaged file.
+
+It starts on first need, and ends with this process or after some idle seconds.
+"""
+
+import atexit
+import contextlib
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from xlacore._jaxlib import _mlir
+from xlacore.ir._errors import LoadError, XlaError
+
+T = TypeVar("T")
+Reader = Callable[[bytes, str], T]
+
+_READY = b"xlacore reader\n"
+_IDLE_SECONDS = 30
+# A damaged length can send a reader round a loop, or have it fill all memory.
+_BASE_SECONDS, _SECONDS_PER_BYTE = 10, 1e-5
+_BASE_MEMORY, _MEMORY_PER_BYTE = 2 << 30, 100
+
+_lock = threading.Lock()
+_process: "subprocess.Popen[bytes] | None" = None
+
+
+def read_apart(reader: Reader[T], source: bytes, name: str) -> T:
+    """Return ``reader(source, name)``, computed in the child if one can be started."""
+    with _lock:
+        is_new = False
+        while _process is not None or (is_new := _start()):
+            try:
+                succeeded, value = _exchange((reader, source, name))
+            except (EOFError, OSError, pickle.UnpicklingError):
+                status = _stop()
+                if is_new:  # an older one may have been idle, or harmed by an earlier file
+                    raise LoadError(f"{name} is damaged or invalid: {_cause(status)}") from None
+            except BaseException:
+                _stop()
+                raise
+            else:
+                if succeeded:
+                    return value  # type: ignore[no-any-return]
+                raise value
+    return reader(source, name)
+
+
+def _start() -> bool:
+    global _process
+    if os.name != "posix" or not sys.executable or getattr(sys, "frozen", False):
+        return False
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+        "OPENBLAS_NUM_THREADS": "1",
+        "XLA_FLAGS": "",
+    }
+    try:
+        _process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as m; m.serve()"],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            process_group=0,  # Ctrl-C is this process's to handle
+        )
+        _mlir.new_context()  # both import jaxlib at the same time
+        assert _process.stdout is not None
+        if _READY in _process.stdout:  # a site customisation may print first
+            return True
+    except OSError:
+        pass
+    except BaseException:
+        _stop()
+        raise
+    _stop()
+    return False
+
+
+def _exchange(request: object) -> tuple[bool, Any]:
+    assert _process is not None and _process.stdin is not None and _process.stdout is not None
+    pickle.dump(request, _process.stdin, pickle.HIGHEST_PROTOCOL)
+    _process.stdin.flush()
+    return pickle.load(_process.stdout)  # type: ignore[no-any-return]
+
+
+@atexit.register
+def _stop() -> int:
+    global _process
+    process, _process = _process, None
+    if process is None:
+        return 0
+    with contextlib.suppress(OSError), process:  # a request may be stuck in the pipe
+        process.kill()
+    return process.wait()
+
+
+def _cause(status: int) -> str:
+    if status == -signal.SIGPROF:
+        return "jaxlib's reader does not come to an end on it"
+    how = signal.strsignal(-status) if status < 0 else f"exit code {status}"
+    return f"jaxlib's reader crashes on it ({how})"
+
+
+def _disown() -> None:
+    """After a fork, the child belongs to the parent. Dropping it would flush into its pipe."""
+    global _lock, _process
+    _inherited.append(_process)
+    _lock, _process = threading.Lock(), None
+
+
+_inherited: list[object] = []
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_disown)
+
+
+def serve() -> None:
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    _mlir.new_context()
+    replies.write(b"\n" + _READY)
+    replies.flush()
+    while select.select([requests], [], [], _IDLE_SECONDS)[0] and requests.peek(1):
+        pickle.dump(_answer(*pickle.load(requests)), replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+    os._exit(0)
+
+
+def _answer(reader: Reader[object], source: bytes, name: str) -> tuple[bool, object]:
+    import resource  # which Windows lacks
+
+    memory = _BASE_MEMORY + _MEMORY_PER_BYTE * len(source)
+    for kind, most in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CORE, 0)):
+        with contextlib.suppress(ValueError, OSError):  # a lower limit holds already
+            resource.setrlimit(kind, (most, resource.getrlimit(kind)[1]))
+    signal.setitimer(signal.ITIMER_PROF, _BASE_SECONDS + _SECONDS_PER_BYTE * len(source))
+    try:
+        with _mlir.reraise_as(LoadError, f"cannot read {name}"):
+            return True, reader(source, name)
+    except XlaError as error:
+        return False, type(error)(str(error))
