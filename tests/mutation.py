@@ -15,6 +15,7 @@ import io
 import random
 import re
 import resource
+import signal
 import sys
 import tempfile
 import traceback
@@ -33,7 +34,8 @@ from xlacore.formats._writing import write_program
 
 COUNT = 20_000
 MOST_BYTES = 3 << 30
-MOST_SECONDS = 60
+MOST_PROCESSOR_SECONDS = 20
+MOST_SECONDS = 180  # for a wait, and generous since the machine may be busy
 MOST_ELEMENTS_RUN = 1 << 20
 KINDS = "generic pretty hlo bytecode portable proto generic pretty hlo executable array shape".split()
 SAMPLES = Path(__file__).parent / "formats" / "samples"
@@ -231,6 +233,7 @@ def attempt(number):
     """Return "result", "refused", or else what went wrong."""
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.setitimer(signal.ITIMER_PROF, MOST_PROCESSOR_SECONDS)
     kind, data, array = mutant(number)
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(data)

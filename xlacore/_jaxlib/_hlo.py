@@ -38,24 +38,24 @@ def text_to_proto(text: str | bytes, name: str) -> bytes:
     return bytes(module.as_serialized_hlo_module_proto())
 
 
-def proto_to_bytecode(proto: bytes, name: str) -> bytes:
-    """Return verified StableHLO, with MHLO for the ops that it lacks."""
+def proto_to_stablehlo(proto: bytes, name: str) -> Any:
     read_flags()
-    bytecode: bytes = core.mlir.hlo_to_stablehlo(proto)
     try:
-        parse(bytecode, name)
+        return parse(core.mlir.hlo_to_stablehlo(proto), name)
     except LoadError:
         # XLA makes invalid MLIR of a composite with several results. As a call it is the same.
         text = proto_to_text(proto)
         if _COMPOSITE not in text:
             raise
-        return proto_to_bytecode(text_to_proto(text.replace(_COMPOSITE, ""), name), name)
-    return bytecode
+        return proto_to_stablehlo(text_to_proto(text.replace(_COMPOSITE, ""), name), name)
 
 
-def check_proto(proto: bytes) -> None:
-    """Raise unless `proto` is an HloModuleProto with a signature."""
-    hlo.XlaComputation(proto).program_shape()
+def is_module_proto(data: bytes) -> bool:
+    try:
+        hlo.XlaComputation(data).program_shape()
+    except (RuntimeError, ValueError):
+        return False
+    return True
 
 
 def proto_program_shape(proto: bytes) -> ProgramShape:

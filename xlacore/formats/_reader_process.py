@@ -13,43 +13,49 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 from xlacore._jaxlib import _mlir
+from xlacore.formats import _pickling
 from xlacore.ir._errors import LoadError, XlaError
+from xlacore.ir._graph import Module
 
-T = TypeVar("T")
-Reader = Callable[[bytes, str], T]
+Reader = Callable[[bytes, str, str | None], Module]
 
 _READY = b"xlacore reader\n"
 _IDLE_SECONDS = 30
 # A damaged length can send a reader round a loop, or have it fill all memory.
-_BASE_SECONDS, _SECONDS_PER_BYTE = 10, 1e-5
+_BASE_SECONDS, _SECONDS_PER_BYTE = 5, 2e-5
 _BASE_MEMORY, _MEMORY_PER_BYTE = 2 << 30, 100
 
 _lock = threading.Lock()
 _process: "subprocess.Popen[bytes] | None" = None
 
 
-def read_apart(reader: Reader[T], source: bytes, name: str) -> T:
-    """Return ``reader(source, name)``, computed in the child if one can be started."""
+def read_apart(reader: Reader, source: bytes, name: str, entry: str | None) -> Module:
+    """Return what `reader` makes of the rest, in the child if one can be started."""
     with _lock:
         is_new = False
         while _process is not None or (is_new := _start()):
             try:
-                succeeded, value = _exchange((reader, source, name))
+                answer = _exchange((reader, source, name, entry))
             except (EOFError, OSError, pickle.UnpicklingError):
                 status = _stop()
-                if is_new:  # an older one may have been idle, or harmed by an earlier file
+                # An older child may just have been idle, or harmed by an earlier file.
+                if is_new or status == -signal.SIGPROF:
                     raise LoadError(f"{name} is damaged or invalid: {_cause(status)}") from None
             except BaseException:
                 _stop()
                 raise
             else:
-                if succeeded:
-                    return value  # type: ignore[no-any-return]
-                raise value
-    return reader(source, name)
+                if isinstance(answer, XlaError):
+                    raise answer
+                return answer
+    return _read(reader, source, name, entry)
+
+
+def _read(reader: Reader, source: bytes, name: str, entry: str | None) -> Module:
+    with _mlir.reraise_as(LoadError, f"cannot read {name}"):
+        return reader(source, name, entry)
 
 
 def _start() -> bool:
@@ -84,9 +90,9 @@ def _start() -> bool:
     return False
 
 
-def _exchange(request: object) -> tuple[bool, Any]:
+def _exchange(request: object) -> Module | XlaError:
     assert _process is not None and _process.stdin is not None and _process.stdout is not None
-    pickle.dump(request, _process.stdin, pickle.HIGHEST_PROTOCOL)
+    _pickling.dump(request, _process.stdin)
     _process.stdin.flush()
     return pickle.load(_process.stdout)  # type: ignore[no-any-return]
 
@@ -128,12 +134,12 @@ def serve() -> None:
     replies.write(b"\n" + _READY)
     replies.flush()
     while select.select([requests], [], [], _IDLE_SECONDS)[0] and requests.peek(1):
-        pickle.dump(_answer(*pickle.load(requests)), replies, pickle.HIGHEST_PROTOCOL)
+        _pickling.dump(_answer(*pickle.load(requests)), replies)
         replies.flush()
     os._exit(0)
 
 
-def _answer(reader: Reader[object], source: bytes, name: str) -> tuple[bool, object]:
+def _answer(reader: Reader, source: bytes, name: str, entry: str | None) -> Module | XlaError:
     import resource  # which Windows lacks
 
     memory = _BASE_MEMORY + _MEMORY_PER_BYTE * len(source)
@@ -142,7 +148,6 @@ def _answer(reader: Reader[object], source: bytes, name: str) -> tuple[bool, obj
             resource.setrlimit(kind, (most, resource.getrlimit(kind)[1]))
     signal.setitimer(signal.ITIMER_PROF, _BASE_SECONDS + _SECONDS_PER_BYTE * len(source))
     try:
-        with _mlir.reraise_as(LoadError, f"cannot read {name}"):
-            return True, reader(source, name)
+        return _read(reader, source, name, entry)
     except XlaError as error:
-        return False, type(error)(str(error))
+        return type(error)(str(error))

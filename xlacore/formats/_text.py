@@ -9,6 +9,7 @@ import numpy as np
 from xlacore.formats._detect import MLIR_MAGIC
 from xlacore.ir._errors import LoadError
 
+UTF8 = "utf-8-sig"  # with or without the mark
 MAX_BRACKET_DEPTH = 500
 """Above what the limits on regions and tuples allow together, and below what fills a stack."""
 
@@ -21,7 +22,7 @@ _BYTE_ORDER_MARKS = (
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _CHUNK = 1 << 20
 
-_STRING_OR_COMMENT = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*+'
+_STRING_OR_COMMENT = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//[^\n]*+'
 _ELIDED = re.compile(_STRING_OR_COMMENT + rb"|(constant\(\s*\{\s*\.\.\.\s*\})")
 _NOT_A_BRACKET = re.compile(_STRING_OR_COMMENT + rb"|->|<=")
 _STEPS = bytes.maketrans(b"([{<)]}>\n", b"\x01" * 4 + b"\xff" * 4 + b"\0")
@@ -43,12 +44,12 @@ def encoding_of(data: bytes) -> str | None:
         if len(head) > 8 and not any(zeros) and any(head):
             return encoding
     is_binary = data.startswith(MLIR_MAGIC) or _CONTROL_BYTES.search(data, 0, 4096)
-    return None if is_binary else "utf-8-sig"
+    return None if is_binary else UTF8
 
 
 def as_utf8(data: bytes, encoding: str) -> bytes:
     """Recode in pieces, since one wide character can quadruple the size of a whole `str`."""
-    if encoding != "utf-8-sig" or not data.isascii() or b"\r" in data:
+    if encoding != UTF8 or not data.isascii() or b"\r" in data:
         source, target = io.TextIOWrapper(io.BytesIO(data), encoding, "replace"), io.BytesIO()
         while piece := source.read(_CHUNK):
             target.write(piece.encode())
