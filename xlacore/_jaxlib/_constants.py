@@ -1,7 +1,8 @@
-"""Getting the data out of MLIR's constants, whatever their element type."""
+"""Getting data into and out of MLIR's constants, whatever their element type."""
 
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,27 @@ from xlacore.ir._dtypes import Array, DType, is_numpy_dtype, real_dtype
 from xlacore.ir._errors import LoadError
 from xlacore.ir._types import TensorType
 
+CONSTANT_NUMBER = "xlacore.constant"
+"""Marks a constant whose data is still to come, with its place in a list."""
+
 _NUMBER = re.compile(r"0x[0-9A-Fa-f]+|-?[0-9][0-9.eE+-]*")
+_BLOB = re.compile(r'dialect_resources.*?"0x', re.DOTALL)
 _ALIGNMENT_DIGITS = 8
+_DIGITS_AT_ONCE = 1 << 20
+
+
+def fill_constants(module: Any, arrays: Sequence[Array]) -> None:
+    def visit(op: Any) -> Any:
+        if op.name == "stablehlo.constant" and CONSTANT_NUMBER in op.attributes:
+            array = np.ascontiguousarray(arrays[op.attributes[CONSTANT_NUMBER].value])
+            del op.attributes[CONSTANT_NUMBER]
+            data = array if array.dtype == bool else array.reshape(-1).view(np.uint8)
+            op.attributes["value"] = mlir.DenseElementsAttr.get(
+                data, type=op.result.type, context=module.context
+            )
+        return mlir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
 
 
 def read_constant(op: Any, type: TensorType) -> Array:
@@ -23,31 +43,33 @@ def read_constant(op: Any, type: TensorType) -> Array:
             return read_dense(attribute, type)
     # A detached copy prints without first numbering the values of its whole function.
     text = op.clone(ip=False).operation.get_asm(print_generic_op_form=True, assume_verified=True)
-    value = text[text.index("value = ") + len("value = ") :]
-    if value.startswith("dense<"):
-        return _from_literal(value, type)
-    blob = re.search(r'dialect_resources.*?"0x([0-9A-Fa-f]*)"', value, re.DOTALL)
-    if not value.startswith("dense_resource<") or not blob:
+    start = text.index("value = ") + len("value = ")
+    if text.startswith("dense<", start):
+        return _from_literal(text, start, type)
+    blob = _BLOB.search(text, start)
+    if not text.startswith("dense_resource<", start) or not blob:
+        shown = text[start : start + 60].partition(">")[0]
         raise LoadError(
-            f"the data of a {type} constant is not in the file ({value.partition('>')[0][:60]}>); "
+            f"the data of a {type} constant is not in the file ({shown}>); "
             "export the program again without eliding large constants"
         )
-    return _shaped(_from_hex(blob[1][_ALIGNMENT_DIGITS:], type.dtype), type)
+    return _from_hex(text, blob.end() + _ALIGNMENT_DIGITS, type)
 
 
 def read_dense(attribute: Any, type: TensorType) -> Array:
     if type.kind == "complex" or not is_numpy_dtype(type.dtype):
-        return _from_literal(str(attribute), type)
+        return _from_literal(str(attribute), 0, type)
     view = np.asarray(memoryview(attribute))
     return _shaped(
         view[(slice(1),) * view.ndim].copy() if attribute.is_splat else view.copy(), type
     )
 
 
-def _from_literal(text: str, type: TensorType) -> Array:
-    literal = text[len("dense<") : text.index(">")]
-    if literal.startswith('"0x'):
-        return _shaped(_from_hex(literal[3:-1], type.dtype), type)
+def _from_literal(text: str, start: int, type: TensorType) -> Array:
+    start += len("dense<")
+    if text.startswith('"0x', start):
+        return _from_hex(text, start + 3, type)
+    literal = text[start : text.index(">", start)]
     part = real_dtype(type.dtype)
     data = b"".join(_number_bytes(number, part) for number in _NUMBER.findall(literal))
     return _shaped(np.frombuffer(data, type.dtype), type)
@@ -59,9 +81,12 @@ def _number_bytes(number: str, dtype: DType) -> bytes:
     return np.array(float(number)).astype(dtype).tobytes()
 
 
-def _from_hex(digits: str, dtype: DType) -> Array:
-    data = bytes.fromhex(digits)
-    return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+def _from_hex(text: str, start: int, type: TensorType) -> Array:
+    """Decode up to the closing quote, in pieces so that the digits are never copied whole."""
+    end, data = text.index('"', start), bytearray()
+    for at in range(start, end, _DIGITS_AT_ONCE):
+        data += bytes.fromhex(text[at : min(at + _DIGITS_AT_ONCE, end)])
+    return _shaped(np.frombuffer(data, type.dtype, len(data) // type.dtype.itemsize), type)
 
 
 def _shaped(elements: Array, type: TensorType) -> Array:

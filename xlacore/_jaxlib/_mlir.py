@@ -76,8 +76,18 @@ def parse_portable(artifact: bytes) -> Any:
     return core.mlir.deserialize_portable_artifact(artifact, new_context())
 
 
-def to_portable(text: str) -> bytes:
-    return bytes(core.mlir.serialize_portable_artifact(text, PORTABLE_VERSION, True))
+def as_parsed(program: Any) -> Any:
+    """Take text or a parsed module."""
+    return parse(program) if isinstance(program, str) else program
+
+
+def as_source(program: Any) -> str | bytes:
+    """Take text or a parsed module, and return what jaxlib's converters read."""
+    return program if isinstance(program, str) else to_bytecode(program)
+
+
+def to_portable(source: str | bytes) -> bytes:
+    return bytes(core.mlir.serialize_portable_artifact(source, PORTABLE_VERSION, True))
 
 
 def to_bytecode(module: Any) -> bytes:

@@ -11,6 +11,7 @@ import numpy as np
 from xlacore._jaxlib._constants import read_dense
 from xlacore._jaxlib._loader import mlir, stablehlo
 from xlacore._jaxlib._mlir import NO_QUANTIZED_TYPES
+from xlacore.ir._arrays import TOO_MANY_ELEMENTS, count_overflows
 from xlacore.ir._dtypes import BY_MLIR_NAME
 from xlacore.ir._errors import LoadError, UnsupportedError
 from xlacore.ir._graph import OpaqueAttribute
@@ -21,6 +22,8 @@ Resolver = Callable[[str], object | None]
 """Finds the function behind a symbol."""
 
 _MAX_ATTRIBUTE_DEPTH = 32
+# In HLO these repeat its own shardings as unchecked text, on whose mistakes XLA aborts.
+_SHARDY_NOTES = ("xla.sdy.meshes", "xla.sdy.sharding")
 _ENUMS = (
     "ComparisonDirectionAttr",
     "ComparisonTypeAttr",
@@ -60,6 +63,8 @@ def read_type(type: Any, depth: int = 1) -> Any:
             raise UnsupportedError(f"tensors with an encoding, such as {type}, are not supported")
         bounds = stablehlo.TypeExtensions(type.encoding).bounds
     dims, bounds = (tuple(max(size, DYNAMIC) for size in s) for s in (type.shape, bounds))
+    if count_overflows(dims + bounds):
+        raise LoadError(f"{type} is too large; {TOO_MANY_ELEMENTS}")
     return TensorType(BY_MLIR_NAME[str(type.element_type)].dtype, dims, bounds)
 
 
@@ -77,7 +82,8 @@ def read_attribute(attribute: Any, resolve: Resolver, depth: int = 0) -> Any:
     if isinstance(attribute, mlir.ArrayAttr):
         return tuple(read_attribute(item, resolve, depth + 1) for item in attribute)
     if isinstance(attribute, mlir.DictAttr):
-        entries = (attribute[index] for index in range(len(attribute)))
+        every = (attribute[index] for index in range(len(attribute)))
+        entries = (entry for entry in every if entry.name not in _SHARDY_NOTES)
         return MappingProxyType({e.name: read_attribute(e.attr, resolve, depth + 1) for e in entries})
     if isinstance(attribute, mlir.FlatSymbolRefAttr):
         return resolve(attribute.value) or OpaqueAttribute(str(attribute))

@@ -15,13 +15,14 @@ from rich.text import Text
 from xlacore.computation import Computation, load
 from xlacore.conformance._isolation import DEFAULT_TIMEOUT
 from xlacore.formats._reading import read_program
+from xlacore.ir._errors import LoadError
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 FOUND_A_DIFFERENCE = 1
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPED_WIDTH = 1000  # a file or a pipe should get whole lines
 
 
@@ -67,15 +68,28 @@ def with_progress(items: Iterable[T], total: int, label: str) -> Iterable[T]:
 
 def load_program(program: str, entry: str | None) -> Computation:
     if program == "-":
-        return Computation(read_program(sys.stdin.buffer.read(), "<stdin>", entry))
+        return Computation(read_program(_read_stdin(), "<stdin>", entry))
     return load(program, entry=entry)
+
+
+def _read_stdin() -> bytes:
+    if sys.stdin is None:
+        raise LoadError("cannot read <stdin>: it is closed")
+    try:
+        return sys.stdin.buffer.read()
+    except OSError as error:
+        raise LoadError(f"cannot read <stdin>: {error.strerror}") from None
 
 
 def printable(text: str) -> str:
     """Escape what would drive the terminal, or what its encoding cannot hold."""
     escaped = _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return escaped.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def one_line(name: str) -> str:
+    return printable(name.replace("\n", "\\n"))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -84,7 +98,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(header, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    console = Console(width=None if sys.stdout and sys.stdout.isatty() else _PIPED_WIDTH)
     with console.capture() as captured:
         console.print(table)
     for line in captured.get().splitlines():

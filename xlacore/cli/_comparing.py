@@ -22,6 +22,7 @@ from xlacore.conformance._generator import generate
 from xlacore.conformance._isolation import Child
 from xlacore.conformance._targets import Target
 from xlacore.formats._arrays import write_arrays
+from xlacore.formats._files import check_writable
 from xlacore.formats._writing import format_for
 from xlacore.ir._errors import ArgumentError, UnsupportedError
 
@@ -78,6 +79,7 @@ def compare(
     """
     if shrink:
         format_for(Path(shrink))
+        check_writable(Path(shrink))
     computation = load_program(program, entry)
     arguments, _ = gather_inputs(
         computation.computation, inputs, 0 if seed is None and not inputs else seed

@@ -12,11 +12,12 @@ from xlacore.cli._common import FOUND_A_DIFFERENCE, isolation_options, printable
 from xlacore.conformance import _html, _reports
 from xlacore.conformance._results import BackendReport, Outcome
 from xlacore.conformance._suite import Suite
-from xlacore.formats._files import replacing
+from xlacore.formats._files import check_writable, replacing
 from xlacore.ir._errors import ArgumentError
 
 _MOST_FAILURES_LISTED = 30
 _PATH = click.Path(path_type=Path)
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,7 @@ class _Selection:
     "--sample", type=click.IntRange(1), metavar="N", help="Only a seeded sample of N cases."
 )
 @click.option(
-    "--stablehlo-tests", type=_PATH, metavar="DIR", help="Run StableHLO's testdata instead."
+    "--stablehlo-tests", type=_FOLDER, metavar="DIR", help="Run StableHLO's testdata instead."
 )
 @click.option(
     "--jobs",
@@ -96,8 +97,8 @@ def conformance(
         raise click.UsageError("name a backend, or give --pjrt-library")
     outputs = [(json_path, _reports.to_json), (junit, _reports.to_junit), (html, _html.to_html)]
     for path, _ in outputs:
-        if path and not path.absolute().parent.is_dir():  # found now, not after the run
-            raise ArgumentError(f"cannot write {path}: its folder does not exist")
+        if path:
+            check_writable(path)
     before = _reports.read_baseline(baseline) if baseline else None
     reports = []
     for name in (*names, *libraries):

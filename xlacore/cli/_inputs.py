@@ -1,6 +1,8 @@
 """The inputs of a program, from files, inline JSON or a seed."""
 
+import contextlib
 import json
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +22,7 @@ from xlacore.ir._types import TOKEN, TensorType, format_types
 F = TypeVar("F", bound=Callable[..., Any])
 
 ACCEPT_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+_DRAWN_AT_ONCE = 1 << 20
 
 
 def input_arguments(command: F) -> F:
@@ -49,6 +52,7 @@ def gather_inputs(
     arrays = [
         _typed(v, t, f"input {i}") for i, (v, t) in enumerate(zip(given, wanted, strict=False))
     ]
+    _check_fit_together(wanted[len(given) :])
     generator = np.random.default_rng(seed)
     remaining = iter(arrays + [_random(generator, type) for type in wanted[len(given) :]])
     flat = [None if type == TOKEN else next(remaining) for type in types]
@@ -65,6 +69,8 @@ def _read(text: str) -> Sequence[Any]:
     except (ValueError, RecursionError) as error:
         if text.lstrip().startswith(("[", "{")):
             raise LoadError(f"the input {text[:60]!r} is not valid JSON: {error}") from None
+    with contextlib.suppress(ValueError):
+        return [float(text)]  # such as .5 and -inf, which JSON lacks
     if text.startswith("-"):
         raise click.NoSuchOption(text)
     return read_arrays(Path(text))
@@ -80,13 +86,27 @@ def _random(generator: np.random.Generator, type: TensorType) -> Array:
     if not type.is_static:
         raise ArgumentError(f"{type} has dynamic sizes, so it cannot be drawn; give that input")
     try:
+        array = np.empty(type.dims, type.dtype)
+    except (MemoryError, ValueError) as error:
+        raise ArgumentError(f"an input of {type} does not fit in memory: {error}") from None
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, _DRAWN_AT_ONCE):  # NumPy draws 64-bit numbers
+        piece = flat[start : start + _DRAWN_AT_ONCE]
         if type.kind == "complex":
-            return (
-                generator.standard_normal((*type.dims, 2)).view(complex)[..., 0].astype(type.dtype)
+            piece[:] = generator.standard_normal(2 * piece.size).view(complex)
+        elif type.kind == "float":
+            piece[:] = generator.standard_normal(piece.size)
+        else:
+            piece[:] = generator.integers(0, min(9, integer_range(type.dtype)[1]) + 1, piece.size)
+    return array
+
+
+def _check_fit_together(types: Sequence[TensorType]) -> None:
+    """The system may promise more memory than it has, and end the process as it is filled."""
+    if os.name == "posix":
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if sum(t.size * t.dtype.itemsize for t in types if t.is_static) > memory:
+            raise ArgumentError(
+                f"the inputs {format_types(types)} do not fit in this machine's "
+                f"{memory / 2**30:.1f} GiB of memory"
             )
-        if type.kind == "float":
-            return generator.standard_normal(type.dims).astype(type.dtype)
-        most = min(9, integer_range(type.dtype)[1])
-        return generator.integers(0, most + 1, type.dims).astype(type.dtype)
-    except (MemoryError, ValueError):
-        raise ArgumentError(f"an input of {type} does not fit in memory") from None

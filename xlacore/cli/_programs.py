@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from xlacore.cli._common import load_program, print_table, printable, program_argument
+from xlacore.cli._common import load_program, one_line, print_table, printable, program_argument
 from xlacore.computation import Computation
 from xlacore.formats._writing import FORMATS, format_for, write_program
 from xlacore.ir._shape import without_layouts
@@ -23,7 +23,7 @@ def show(program: str, entry: str | None, view: str | None, svg: str | None) -> 
     if svg:
         computation.save(svg, "svg")
     if view == "text":
-        click.echo(computation.GetStableHloText(), nl=False)
+        click.echo(printable(computation.GetStableHloText()), nl=False)
     elif view:
         click.echo(printable(write_program(computation.computation, view).decode().rstrip()))
     elif not svg:
@@ -34,7 +34,7 @@ def _summarize(computation: Computation) -> None:
     module, signature = computation.computation, computation.GetProgramShape()
     parameters = ", ".join(map(without_layouts, signature.parameter_shapes()))
     result = without_layouts(signature.result_shape())
-    click.echo(printable(f"{module.name}: ({parameters}) -> {result}\n"))
+    click.echo(f"{one_line(module.name)}: ({parameters}) -> {result}\n")
     counts = collections.Counter(op.name for op in module.walk())
     print_table(("op", "count"), [*counts.most_common(), ("total", counts.total())])
 

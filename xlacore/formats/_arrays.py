@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xlacore.formats._files import read_file, replacing
+from xlacore.formats._files import check_writable, read_file, replacing
 from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
 from xlacore.ir._errors import ArgumentError, LoadError
 
@@ -29,8 +29,9 @@ def read_arrays(path: Path) -> list[Array]:
 
 def _read_npy(data: bytes) -> Array:
     # ml_dtypes describes float8_e5m2 in a way that NumPy writes but cannot read.
-    header = data[:128].replace(b"'descr': '<f1'", b"'descr': '|V1'")
-    return np.lib.format.read_array(io.BytesIO(header + data[128:]), allow_pickle=False)
+    if b"'descr': '<f1'" in data[:128]:
+        data = data.replace(b"'descr': '<f1'", b"'descr': '|V1'", 1)
+    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
 
 
 def restore_dtype(array: Array, dtype: DType) -> Array:
@@ -51,6 +52,9 @@ def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
 
 
 def check_array_file(path: Path, count: int) -> None:
+    check_writable(path)
+    if path.suffix.lower() not in ("", ".npy", ".npz"):
+        raise ArgumentError(f"arrays go to an .npy or .npz file, not to {path.name}")
     if path.suffix.lower() == ".npy" and count != 1:
         raise ArgumentError(f"an .npy file holds one array, and there are {count}; write .npz")
 

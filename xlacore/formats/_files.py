@@ -1,8 +1,10 @@
 """Reading and writing whole files."""
 
 import contextlib
+import errno
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +16,7 @@ PathLike = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or not isinstance(os.fspath(path), str):
         raise XlaTypeError(f"expected a path, not {type(path).__name__}")
     return Path(path)
 
@@ -22,16 +24,38 @@ def as_path(path: PathLike) -> Path:
 def read_file(path: Path) -> bytes:
     try:
         return path.read_bytes()
+    except MemoryError:
+        raise LoadError(f"{path} does not fit in memory") from None
     except (OSError, ValueError) as error:
         if "\n" in str(path) or "func.func" in str(path):
             raise LoadError("load takes a path; use loads for the text of a program") from None
         raise LoadError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
+def check_writable(path: Path) -> None:
+    """Find the usual reasons why `replacing` would fail, before work is spent."""
+    with _writing(path):
+        try:
+            is_folder = stat.S_ISDIR(path.stat().st_mode)
+        except FileNotFoundError:
+            existing = path.resolve().parent
+            if not existing.is_dir():
+                raise OSError("its folder does not exist") from None
+        except ValueError as error:
+            raise OSError(str(error)) from None
+        else:
+            existing = path
+            if is_folder:
+                raise OSError("it is a folder")
+        if not os.access(existing, os.W_OK):
+            raise OSError(os.strerror(errno.EACCES))
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete."""
-    try:
+    check_writable(path)
+    with _writing(path):
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
             with path.open("wb") as stream:
                 yield stream
@@ -46,5 +70,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None

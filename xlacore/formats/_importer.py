@@ -31,6 +31,8 @@ from xlacore.ir._trees import Tree, check_tuple_depth, leaves, tree_of, unflatte
 
 _KNOWN_DIALECTS = ("stablehlo.", "chlo.", "func.", "sdy.", "mhlo.")
 _CONSTANTS = ("stablehlo.constant", "chlo.constant", "mhlo.constant", "arith.constant")
+# MLIR lets through mistakes in these, and XLA may then abort.
+_LAXLY_VERIFIED = ("stablehlo.fft", "stablehlo.dynamic_conv", "stablehlo.dynamic_iota")
 _SIGNATURE_ATTRIBUTES = {"sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs"}
 # What HLO's converter notes about the signature would go stale once the IR is rewritten.
 _STALE_MODULE_ATTRIBUTES = (
@@ -165,6 +167,8 @@ class _Importer:
         imported = Operation(
             name, operands, results, _frozen(attributes), regions, emitter.location
         )
+        if name in _LAXLY_VERIFIED and all(value.type.is_static for value in operands + results):
+            DEFINITIONS[name].infer_again(imported)
         replacements = upgrade(imported, emitter)
         if replacements is None:
             emitter.operations.append(imported)

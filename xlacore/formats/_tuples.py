@@ -2,23 +2,22 @@
 
 from typing import Any
 
+from xlacore.formats._to_mlir import MlirWriter
 from xlacore.ir._graph import Function, Module, Value
-from xlacore.ir._printer import Printer
 from xlacore.ir._syntax import format_type
 from xlacore.ir._trees import flat_tree, result_tree_for, unflatten
 
 
-def to_stablehlo_with_tuples(module: Module) -> str:
+def writer_with_tuples(module: Module) -> MlirWriter:
     body = module.main.body
     is_flat = (module.argument_trees, module.result_tree) == (
         flat_tree(len(body.arguments)),
         result_tree_for(len(body.results)),
     )
-    printer = Printer if is_flat else _TuplePrinter
-    return "\n".join(printer(module, locations=True).module_lines())
+    return (MlirWriter if is_flat else _TupleWriter)(module)
 
 
-class _TuplePrinter(Printer):
+class _TupleWriter(MlirWriter):
     def _function(self, function: Function) -> None:
         if function is not self._module.main:
             super()._function(function)

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xlacore._jaxlib import _hlo, _mlir
-from xlacore.formats._tuples import to_stablehlo_with_tuples
+from xlacore.formats import _dot
+from xlacore.formats._to_mlir import to_mlir
+from xlacore.formats._tuples import writer_with_tuples
 from xlacore.ir._errors import ArgumentError, UnsupportedError
 from xlacore.ir._graph import Module
 from xlacore.ir._printer import to_stablehlo
@@ -15,11 +17,11 @@ from xlacore.ir._printer import to_stablehlo
 _DRAWING_SECONDS = 120
 
 
-def to_proto(module: Module) -> bytes:
+def to_proto(module: Module, edit: Callable[[str], str] = str) -> bytes:
     if any(type.kind == "float" and type.element.bits == 6 for type in module.types):
         raise UnsupportedError("HLO cannot hold the f6 types; save the program as StableHLO")
     with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be written as HLO"):
-        return _hlo.stablehlo_to_proto(to_stablehlo_with_tuples(module))
+        return _hlo.stablehlo_to_proto(_mlir.as_source(writer_with_tuples(module).write(edit)))
 
 
 def to_hlo_text(module: Module) -> str:
@@ -29,7 +31,7 @@ def to_hlo_text(module: Module) -> str:
 
 def to_dot(module: Module) -> str:
     with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be drawn"):
-        return _hlo.proto_to_dot(to_proto(module))
+        return _dot.decode_graph(_hlo.proto_to_dot(to_proto(module, _dot.encode_locations)))
 
 
 def _to_svg(module: Module) -> bytes:
@@ -52,6 +54,14 @@ def _to_text(module: Module) -> str:
     return to_stablehlo(module, locations=True)
 
 
+def _to_bytecode(module: Module) -> bytes:
+    return _mlir.to_bytecode(_mlir.as_parsed(to_mlir(module)))
+
+
+def _to_portable(module: Module) -> bytes:
+    return _mlir.to_portable(_mlir.as_source(to_mlir(module)))
+
+
 class Format(NamedTuple):
     suffixes: tuple[str, ...]
     write: Callable[[Module], str | bytes]
@@ -59,8 +69,8 @@ class Format(NamedTuple):
 
 FORMATS = {
     "stablehlo": Format((".mlir",), _to_text),
-    "bytecode": Format((".mlirbc", ".bc"), lambda m: _mlir.to_bytecode(_mlir.parse(_to_text(m)))),
-    "portable": Format((".stablehlo", ".vhlo"), lambda m: _mlir.to_portable(_to_text(m))),
+    "bytecode": Format((".mlirbc", ".bc"), _to_bytecode),
+    "portable": Format((".stablehlo", ".vhlo"), _to_portable),
     "hlo": Format((".hlo", ".txt"), to_hlo_text),
     "proto": Format((".pb",), to_proto),
     "dot": Format((".dot", ".gv"), to_dot),
@@ -77,7 +87,7 @@ def format_for(path: Path) -> str:
 
 
 def write_program(module: Module, format: str) -> bytes:
-    if format not in FORMATS:
+    if not isinstance(format, str) or format not in FORMATS:
         raise ArgumentError(f"{format!r} is none of the formats {', '.join(FORMATS)}")
     with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be written as {format}"):
         written = FORMATS[format].write(module)

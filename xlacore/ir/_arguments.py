@@ -18,7 +18,8 @@ def as_int(value: Any, what: str) -> int:
     except TypeError:
         raise XlaTypeError(f"{what} must be an integer, not {value!r}") from None
     if number not in _INT64:
-        raise ArgumentError(f"{what} must fit in 64 bits, and {number} does not")
+        shown = number if number.bit_length() < 200 else f"one of {number.bit_length()} bits"
+        raise ArgumentError(f"{what} must fit in 64 bits, and {shown} does not")
     return number
 
 

@@ -1,5 +1,8 @@
 """Python values as NumPy arrays of an XLA dtype."""
 
+import math
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -7,6 +10,15 @@ import numpy as np
 
 from xlacore.ir._dtypes import BY_DTYPE, Array, DType
 from xlacore.ir._errors import ArgumentError, XlaTypeError
+
+TOO_MANY_ELEMENTS = "an array must have fewer than 2**63 elements"
+_MOST_AXES = 64  # NumPy's limit
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
+
+def count_overflows(dims: Sequence[int]) -> bool:
+    """Sizes of 0 do not count, since strides are worked out from the others."""
+    return abs(math.prod(filter(None, dims))) >= 2**63
 
 
 def is_untyped(value: object) -> bool:
@@ -17,10 +29,11 @@ def is_untyped(value: object) -> bool:
 def as_array(value: Any, what: str) -> Array:
     """View `value` as an array in native byte order, keeping its dtype."""
     if type(value) is not np.ndarray:
-        if type(value).__name__ in ("MaskedArray", "MaskedConstant"):
-            raise XlaTypeError(f"{what} is a masked array, and XLA has no masks; use .filled()")
+        _refuse_masks(value, what)
         try:
             value = np.asarray(value)
+        except (MemoryError, OverflowError):
+            raise ArgumentError(f"{what} does not fit in memory") from None
         except (ValueError, TypeError) as error:
             raise XlaTypeError(f"{what} is not an array: {error}") from None
     array: Array = value
@@ -34,15 +47,32 @@ def as_array(value: Any, what: str) -> Array:
     return array
 
 
+def _refuse_masks(value: object, what: str) -> None:
+    """NumPy would drop a mask in silence, even from an item of a list."""
+    if (masked := sys.modules.get("numpy.ma.core")) is None:
+        return
+    level = [value]
+    for _ in range(_MOST_AXES):
+        kinds = set(map(type, level))
+        if any(issubclass(kind, getattr(masked, "MaskedArray", ())) for kind in kinds):
+            raise XlaTypeError(f"{what} is a masked array, and XLA has no masks; use .filled()")
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            return
+        level = [item for row in level if isinstance(row, list | tuple) for item in row]
+
+
 def as_array_of(value: Any, dtype: DType, what: str) -> Array:
     """Give plain Python data `dtype`. Floats may round; nothing else may change."""
     element = BY_DTYPE[dtype]
+    _refuse_masks(value, what)
     try:
         # Objects keep integers exact where NumPy would pick float64 for them.
         exact = np.array(value, dtype=object)
-        if not all(isinstance(x, int | float | complex | np.number | np.bool_) for x in exact.flat):
+        if not all(issubclass(kind, _NUMBERS) for kind in set(map(type, exact.ravel()))):
             exact = np.array(as_array(value, what), dtype=object)
         converted = _convert_exact(exact, dtype)
+    except MemoryError:
+        raise ArgumentError(f"{what} does not fit in memory") from None
     except (ValueError, OverflowError) as error:
         raise XlaTypeError(f"{what} is not an array of numbers: {error}") from None
     if converted is None:
@@ -68,7 +98,7 @@ def _convert_exact(exact: Array, dtype: DType) -> Array | None:
         return None if overflows.any() else result
     if not np.isfinite(wide).all() or (wide.real % 1).any():
         return None
-    integers = [int(x.real) for x in exact.flat]
+    integers = [int(x.real) for x in exact.ravel()]
     low, high = integer_range(dtype)
     if integers and not low <= min(integers) <= max(integers) <= high:
         return None
@@ -87,6 +117,9 @@ def frozen_copy(array: Array) -> Array:
     """Copy an array for keeps. One broadcast from a single element stays that small."""
     if array.size > 1 and not any(array.strides):
         return np.broadcast_to(array[(0,) * array.ndim], array.shape)
-    copy = np.array(array, order="C")
+    try:
+        copy = np.array(array, order="C")
+    except MemoryError:
+        raise ArgumentError(f"a constant of sizes {array.shape} does not fit in memory") from None
     copy.flags.writeable = False
     return copy

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlacore.ir._arguments import as_instance, as_int, as_ints, as_list
-from xlacore.ir._arrays import as_array
+from xlacore.ir._arrays import TOO_MANY_ELEMENTS, as_array, count_overflows
 from xlacore.ir._dtypes import BY_NAME, DType, DTypeLike, PrimitiveType, element_type
 from xlacore.ir._errors import ShapeError
 from xlacore.ir._trees import Tree, check_tuple_depth, unflatten
@@ -42,6 +42,8 @@ class Shape:
         sizes = as_ints(dims, "dims")
         if any(size < 0 for size in sizes):
             raise ShapeError(f"dimensions cannot be negative, but got {sizes}")
+        if count_overflows(sizes):
+            raise ShapeError(f"the sizes {sizes} are too large; {TOO_MANY_ELEMENTS}")
         order = None if layout is None else as_ints(layout, "layout")
         return shape_of(TensorType(element_type(type).dtype, sizes), order)
 
@@ -270,6 +272,8 @@ class _Parser:
         elif name in BY_NAME:
             dims = tuple(DYNAMIC if s == "?" or s[:2] == "<=" else self._int(s) for s in sizes)
             bounds = tuple(self._int(s[2:].strip()) if s[:2] == "<=" else DYNAMIC for s in sizes)
+            if count_overflows(dims + bounds):
+                raise self._error(TOO_MANY_ELEMENTS)
             bounded = any(bound != DYNAMIC for bound in bounds)
             type = TensorType(BY_NAME[name].dtype, dims, bounds if bounded else ())
         else:

@@ -1,5 +1,8 @@
 """The backend, its buffers and its executables."""
 
+import math
+import os
+import sys
 import weakref
 from typing import Any
 
@@ -11,6 +14,11 @@ from xlacore_interpreter import _ops  # noqa: F401  (fills the table of kernels)
 from xlacore_interpreter._grid import Grid
 from xlacore_interpreter._kernels import KERNELS, Array
 from xlacore_interpreter._plan import Planner
+
+_MOST_AXES = 64  # NumPy's limit
+_MEMORY = (
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else sys.maxsize
+)
 
 
 class InterpreterBuffer(xlacore.Buffer):
@@ -40,9 +48,24 @@ class InterpreterBackend(xlacore.Backend):
     def compile_module(
         self, module: ir.Module, options: xlacore.CompileOptions
     ) -> xlacore.Executable:
-        if not all(type.is_static for type in module.types):
-            raise xlacore.UnsupportedError("the interpreter cannot run bounded dynamic shapes")
+        for type in module.types:
+            _check_can_hold(type)
         return InterpreterExecutable(self, module, options)
+
+
+def _check_can_hold(type: ir.TensorType) -> None:
+    """Refuse now what would fail in the middle of a run, or never finish it."""
+    if not type.is_static:
+        raise xlacore.UnsupportedError("the interpreter cannot run bounded dynamic shapes")
+    if type.rank > _MOST_AXES:
+        raise xlacore.UnsupportedError(
+            f"an array has {type.rank} axes, and the interpreter's limit is {_MOST_AXES}"
+        )
+    # Even for an empty array, kernels count along its other axes.
+    if math.prod(filter(None, type.dims)) * type.dtype.itemsize > _MEMORY:
+        raise xlacore.UnsupportedError(
+            f"{type} is too large for this machine's {_MEMORY / 2**30:.1f} GiB of memory"
+        )
 
 
 class InterpreterExecutable(xlacore.Executable):

@@ -4,6 +4,7 @@ from collections.abc import Sequence, Sized
 
 import numpy as np
 
+from xlacore.ir._arrays import TOO_MANY_ELEMENTS, count_overflows
 from xlacore.ir._definition import Violation
 from xlacore.ir._dtypes import Kind
 from xlacore.ir._graph import Region
@@ -62,6 +63,8 @@ def check_scalar(type: TensorType, what: str) -> None:
 def check_sizes(dims: Ints) -> None:
     if any(size < 0 for size in dims):
         raise Violation(f"sizes cannot be negative, but got {dims}")
+    if count_overflows(dims):
+        raise Violation(f"the sizes {dims} are too large; {TOO_MANY_ELEMENTS}")
 
 
 def check_positive(**named: Ints) -> None:

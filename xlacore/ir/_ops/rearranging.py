@@ -76,7 +76,9 @@ def _concatenate(*operands: TensorType, dimension: int) -> TensorType:
                 f"the operands may differ only along axis {dimension}, "
                 f"but are {format_types(operands)}"
             )
-    return first.with_dims((*before, sum(o.dims[dimension] for o in operands), *after))
+    dims = (*before, sum(operand.dims[dimension] for operand in operands), *after)
+    check_sizes(dims)
+    return first.with_dims(dims)
 
 
 @op("stablehlo.slice", start_indices=INTS, limit_indices=INTS, strides=INTS)
@@ -129,6 +131,7 @@ def _pad(
         raise Violation(
             f"the edges {edge_padding_low} and {edge_padding_high} crop more than {operand} has"
         )
+    check_sizes(tuple(dims))
     return operand.with_dims(dims)
 
 
