@@ -1,5 +1,6 @@
 """Writing a program in any format."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -15,13 +16,23 @@ from xlacore.ir._graph import Module
 from xlacore.ir._printer import to_stablehlo
 
 _DRAWING_SECONDS = 120
+_ESCAPE_IN_A_MESH = re.compile(r'mesh<\[(?:"[^"\\]*"=\d+, )*+"[^"\\]*\\')
 
 
 def to_proto(module: Module, edit: Callable[[str], str] = str) -> bytes:
     if any(type.kind == "float" and type.element.bits == 6 for type in module.types):
         raise UnsupportedError("HLO cannot hold the f6 types; save the program as StableHLO")
+
+    def checked(text: str) -> str:
+        if _ESCAPE_IN_A_MESH.search(text):  # XLA would abort
+            raise UnsupportedError(
+                "HLO cannot hold a mesh axis whose name has quotes or is not ASCII; "
+                "save the program as StableHLO"
+            )
+        return edit(text)
+
     with _mlir.reraise_as(UnsupportedError, f"{module.name} cannot be written as HLO"):
-        return _hlo.stablehlo_to_proto(_mlir.as_source(writer_with_tuples(module).write(edit)))
+        return _hlo.stablehlo_to_proto(_mlir.as_source(writer_with_tuples(module).write(checked)))
 
 
 def to_hlo_text(module: Module) -> str:
