@@ -37,7 +37,9 @@ MOST_BYTES = 3 << 30
 MOST_PROCESSOR_SECONDS = 20
 MOST_SECONDS = 180  # for a wait, and generous since the machine may be busy
 MOST_ELEMENTS_RUN = 1 << 20
-KINDS = "generic pretty hlo bytecode portable proto generic pretty hlo executable array shape".split()
+KINDS = (
+    "generic pretty hlo bytecode portable proto generic pretty hlo executable array shape".split()
+)
 SAMPLES = Path(__file__).parent / "formats" / "samples"
 
 SHAPES = ["f32[2,3]{0,1}", "(s32[], (pred[4], token[]), ())", "bf16[<=8,?]", "(/*i*/ c64[1]{0})"]

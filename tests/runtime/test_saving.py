@@ -179,7 +179,7 @@ executable.save({str(path)!r})
         ({"options": 3}, "has no options"),
         ({"backend": "cpu:device_count=2"}, "not the name of a backend"),
         ({"options": {"argument_layouts": 3}}, "options .* are damaged"),
-        ({"members": {"program.stablehlo": b""}}, "is empty"),
+        ({"members": {"program.stablehlo": b""}}, "holds no function"),
     ],
 )
 def test_a_file_that_is_not_right(path, change, cause):

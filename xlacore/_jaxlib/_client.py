@@ -190,14 +190,15 @@ class Client:
         return Settings(devices, options, bool(dumps))
 
     def compile(
-        self, text: str, settings: Settings, callbacks: Sequence[Callable[..., Any]] = ()
+        self, program: Any, settings: Settings, callbacks: Sequence[Callable[..., Any]] = ()
     ) -> Any:
+        """Take StableHLO text or a parsed module."""
         devices, options, _ = settings
         if self.is_compile_only:
-            return self._client.compile(_mlir.parse(text), devices, options)
-        if callbacks:  # only the overload for a parsed module takes them
-            return self._client.compile_and_load(_mlir.parse(text), devices, options, callbacks)
-        return self._client.compile_and_load(text, devices, options)
+            return self._client.compile(_mlir.as_parsed(program), devices, options)
+        if isinstance(program, str) and not callbacks:  # the overload for text takes none
+            return self._client.compile_and_load(program, devices, options)
+        return self._client.compile_and_load(_mlir.as_parsed(program), devices, options, callbacks)
 
     def load(self, code: bytes, settings: Settings) -> Any:
         """Load the bytes of an executable's ``serialize()``."""

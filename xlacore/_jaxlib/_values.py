@@ -84,7 +84,9 @@ def read_attribute(attribute: Any, resolve: Resolver, depth: int = 0) -> Any:
     if isinstance(attribute, mlir.DictAttr):
         every = (attribute[index] for index in range(len(attribute)))
         entries = (entry for entry in every if entry.name not in _SHARDY_NOTES)
-        return MappingProxyType({e.name: read_attribute(e.attr, resolve, depth + 1) for e in entries})
+        return MappingProxyType(
+            {e.name: read_attribute(e.attr, resolve, depth + 1) for e in entries}
+        )
     if isinstance(attribute, mlir.FlatSymbolRefAttr):
         return resolve(attribute.value) or OpaqueAttribute(str(attribute))
     if isinstance(attribute, mlir.IntegerAttr | mlir.FloatAttr):

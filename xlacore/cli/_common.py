@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 FOUND_A_DIFFERENCE = 1
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL_CHARACTERS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 _PIPED_WIDTH = 1000  # a file or a pipe should get whole lines
 
 

@@ -11,10 +11,11 @@ import click
 import numpy as np
 
 from xlacore.formats._arrays import read_arrays, restore_dtype
-from xlacore.ir._arrays import as_array, as_array_of, integer_range
+from xlacore.ir._arrays import as_array, as_array_of
 from xlacore.ir._dtypes import Array
 from xlacore.ir._errors import ArgumentError, LoadError
 from xlacore.ir._graph import Module
+from xlacore.ir._random import random_array
 from xlacore.ir._shape import Shape, nested_shape, shape_of
 from xlacore.ir._trees import unflatten
 from xlacore.ir._types import TOKEN, TensorType, format_types
@@ -22,7 +23,6 @@ from xlacore.ir._types import TOKEN, TensorType, format_types
 F = TypeVar("F", bound=Callable[..., Any])
 
 ACCEPT_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
-_DRAWN_AT_ONCE = 1 << 20
 
 
 def input_arguments(command: F) -> F:
@@ -54,7 +54,7 @@ def gather_inputs(
     ]
     _check_fit_together(wanted[len(given) :])
     generator = np.random.default_rng(seed)
-    remaining = iter(arrays + [_random(generator, type) for type in wanted[len(given) :]])
+    remaining = iter(arrays + [random_array(generator, type) for type in wanted[len(given) :]])
     flat = [None if type == TOKEN else next(remaining) for type in types]
     arguments = unflatten(module.argument_trees, flat)
     if all(type.is_static for type in types):
@@ -80,25 +80,6 @@ def _typed(value: Any, type: TensorType, what: str) -> Array:
     if isinstance(value, np.ndarray):
         return as_array(restore_dtype(value, type.dtype), what)
     return as_array_of(value, type.dtype, what)
-
-
-def _random(generator: np.random.Generator, type: TensorType) -> Array:
-    if not type.is_static:
-        raise ArgumentError(f"{type} has dynamic sizes, so it cannot be drawn; give that input")
-    try:
-        array = np.empty(type.dims, type.dtype)
-    except (MemoryError, ValueError) as error:
-        raise ArgumentError(f"an input of {type} does not fit in memory: {error}") from None
-    flat = array.reshape(-1)
-    for start in range(0, flat.size, _DRAWN_AT_ONCE):  # NumPy draws 64-bit numbers
-        piece = flat[start : start + _DRAWN_AT_ONCE]
-        if type.kind == "complex":
-            piece[:] = generator.standard_normal(2 * piece.size).view(complex)
-        elif type.kind == "float":
-            piece[:] = generator.standard_normal(piece.size)
-        else:
-            piece[:] = generator.integers(0, min(9, integer_range(type.dtype)[1]) + 1, piece.size)
-    return array
 
 
 def _check_fit_together(types: Sequence[TensorType]) -> None:

@@ -28,7 +28,9 @@ class _Pickler(pickle.Pickler):
             return _dtype, (BY_DTYPE[obj].name,)
         if type(obj) is np.ndarray and not obj.flags.writeable and _is_element(obj.dtype):
             distinct = obj[(slice(1),) * obj.ndim] if not any(obj.strides) else obj
-            data = pickle.PickleBuffer(np.ascontiguousarray(distinct).reshape(-1).view(np.uint8))
+            data = pickle.PickleBuffer(
+                np.ascontiguousarray(distinct).reshape(-1).view(np.uint8).data
+            )
             return _constant, (data, obj.dtype, np.shape(distinct), obj.shape)
         return NotImplemented
 

@@ -128,7 +128,7 @@ if os.name == "posix":
 
 
 def serve() -> None:
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     _mlir.new_context()
     replies.write(b"\n" + _READY)

@@ -30,7 +30,8 @@ _NO_STEP = bytes(set(range(256)).difference(b"([{<)]}>\n"))
 _NON_ASCII_ESCAPES = re.compile(rb"\\[89A-Fa-f][0-9A-Fa-f](?:\\[89A-Fa-f][0-9A-Fa-f])*+")
 _FRAGILE = (
     re.compile(rb"hlo\.all_to_all"),  # with no groups
-    re.compile(rb"hlo\.conv(?:<|olution\([^\n=]*=)(?:[^>}\d]|->|\d{1,3}+(?!\d)){0,200}+\d"),  # an axis
+    # A convolution with a huge number for an axis.
+    re.compile(rb"hlo\.conv(?:<|olution\([^\n=]*=)(?:[^>}\d]|->|\d{1,3}+(?!\d)){0,200}+\d"),
 )
 
 

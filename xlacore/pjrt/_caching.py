@@ -5,8 +5,8 @@ from typing import Any
 
 from xlacore._jaxlib._client import Client, Settings
 from xlacore._jaxlib._processor import usable_cores
+from xlacore.formats._to_mlir import to_mlir
 from xlacore.ir._graph import Module
-from xlacore.ir._printer import to_stablehlo
 from xlacore.runtime._cache import Cache, key_of
 
 
@@ -18,7 +18,7 @@ def compile_through(
     if (code := cache.read(key)) is not None:
         with contextlib.suppress(Exception):  # compiling will mend it, or give the real cause
             return client.load(code, settings), code
-    loaded = client.compile(to_stablehlo(module, locations=True), settings)
+    loaded = client.compile(to_mlir(module), settings)
     with contextlib.suppress(RuntimeError):  # XLA cannot serialise every program
         cache.write(key, bytes(loaded.serialize()))
     return loaded, None

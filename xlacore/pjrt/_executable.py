@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from xlacore._jaxlib._client import check_not_forked
 from xlacore._jaxlib._mlir import reraise_as
+from xlacore.formats._to_mlir import to_mlir
 from xlacore.ir._errors import ArgumentError, ExecutionError, UnsupportedError
 from xlacore.ir._graph import CPU_FLAGS, Module
 from xlacore.ir._groups import COLLECTIVE_OP_NAMES
-from xlacore.ir._printer import to_stablehlo
 from xlacore.ir._shape import leaf_type
 from xlacore.ir._signature import with_layouts
 from xlacore.passes._partitioning import is_sharded, partitions_as_replicas, with_shard_signature
@@ -84,15 +84,15 @@ class PjrtExecutable(Executable):
         elif may_cache and (cache := Cache.open()):
             self._loaded, self._code = compile_through(cache, client, module, settings)
         else:
-            text = to_stablehlo(module, locations=True)
-            self._loaded = client.compile(text, settings, self._callbacks)
+            self._loaded = client.compile(to_mlir(module), settings, self._callbacks)
         self._start: Any = self._loaded.execute_sharded if not client.is_compile_only else None
         if calls_kernels:
             self._start = functools.partial(start_watched, self._loaded)
         self._joiners = [client.joiner(leaf_type(s), ids) for s in self._signature.argument_shards]
         self._handlers = [client.joiner(leaf_type(s), ids) for s in self._signature.result_shards]
         arguments, results = self._signature.argument_shards, self._signature.result_shards
-        is_native = self._is_plain and client.library is None and not self._signature.donated
+        on_host = client.library is None and backend._device_arrays is None
+        is_native = self._is_plain and on_host and not self._signature.donated
         if is_native and results and all(map(is_plain_array, (*arguments, *results))):
             self._call_on_arrays = ArrayCalls(client, ids[0], arguments, results).call
 

@@ -5,7 +5,7 @@ import warnings
 from xlacore._jaxlib._mlir import reraise_as
 from xlacore.formats._executables import SavedExecutable, read_executable
 from xlacore.formats._files import PathLike, as_path
-from xlacore.formats._reading import read_program
+from xlacore.formats._reading import read_intact_artifact
 from xlacore.ir._errors import LoadError, describe
 from xlacore.runtime._backend import Backend
 from xlacore.runtime._executable import Executable
@@ -26,7 +26,7 @@ def load_executable(path: PathLike, backend: Backend | str | None = None) -> Exe
     if backend is None and ":" in saved.backend:  # options could make it join a job
         raise LoadError(f"{file} is damaged: {saved.backend!r} is not the name of a backend")
     chosen = resolve_backend(saved.backend if backend is None else backend)
-    module = read_program(saved.program, str(file))
+    module = read_intact_artifact(saved.program, str(file))
     with reraise_as(LoadError, f"the options in {file} are damaged"):
         options = settle(decode_options(saved.options, chosen), module, chosen)
     if not isinstance(chosen, SupportsSerialization):
