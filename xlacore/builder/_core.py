@@ -52,7 +52,7 @@ class _TracingEmitter(Emitter):
     def _place(self) -> Location:
         if self.metadata.file:
             return self.metadata
-        frame: FrameType = sys._getframe(2)
+        frame: FrameType = sys._getframe(3)  # the nearer ones are ours, and each look costs
         while (file := frame.f_code.co_filename).startswith(_OWN_FOLDERS) and frame.f_back:
             frame = frame.f_back
         key = file, frame.f_lineno, self.metadata

@@ -25,6 +25,8 @@ def _pair(
 
     def forward(self: XlaOp, other: Operand) -> XlaOp:
         builder = self._builder
+        if type(other) is XlaOp:
+            return builder._wrap(apply(builder._emit, builder._array(self), builder._array(other)))
         return builder._wrap(apply(builder._emit, *builder._arrays(self, other)))
 
     def reflected(self: XlaOp, other: Operand) -> XlaOp:

@@ -36,7 +36,12 @@ def _stretched(emit: Emitter, label: str, lhs: Value, rhs: Value) -> tuple[Value
 
 
 def broadcasting(label: str, **attributes: Any) -> Operator:
-    return lambda emit, lhs, rhs: emit(label, *_stretched(emit, label, lhs, rhs), **attributes)
+    name = f"stablehlo.{label}"
+
+    def apply(emit: Emitter, lhs: Value, rhs: Value) -> Value:
+        return emit._append(name, _stretched(emit, label, lhs, rhs), attributes)[0]
+
+    return apply
 
 
 def absolute(emit: Emitter, operand: Value) -> Value:

@@ -13,6 +13,7 @@ from xlacore.ir._errors import ArgumentError, XlaTypeError
 
 TOO_MANY_ELEMENTS = "an array must have fewer than 2**63 elements"
 _MOST_AXES = 64  # NumPy's limit
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
@@ -64,6 +65,9 @@ def _refuse_masks(value: object, what: str) -> None:
 def as_array_of(value: Any, dtype: DType, what: str) -> Array:
     """Give plain Python data `dtype`. Floats may round; nothing else may change."""
     element = BY_DTYPE[dtype]
+    if type(value) is float and element.kind == "float" and element.bits >= 32:
+        if abs(value) <= _LARGEST_F32:  # the commonest case, at a twentieth of the cost
+            return np.array(value, dtype)
     _refuse_masks(value, what)
     try:
         # Objects keep integers exact where NumPy would pick float64 for them.

@@ -125,11 +125,11 @@ class Emitter:
             inferred = _infer(name, list(map(_type_of, operands)), facts)
             if key[-1] is not None:
                 self._inferred[key] = inferred
-        results = tuple(map(Value, inferred[0]))
-        regions = tuple(facts.get("regions", ()))
-        self.operations.append(
-            Operation(name, operands, results, inferred[1], regions, self._place())
-        )
+        types, attributes = inferred
+        results = (Value(types[0]),) if len(types) == 1 else tuple(map(Value, types))
+        regions = tuple(facts.get("regions", ())) if facts else ()
+        op = Operation(name, operands, results, attributes, regions, self._place())
+        self.operations.append(op)
         return results
 
     def _place(self) -> Location | None:

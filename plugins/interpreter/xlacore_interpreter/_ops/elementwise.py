@@ -149,7 +149,8 @@ def _compare(lhs: Array, rhs: Array, *, comparison_direction: str, compare_type:
 
 @kernel("stablehlo.select")
 def _select(pred: Array, on_true: Array, on_false: Array) -> Array:
-    return np.where(pred, on_true, on_false)
+    is_mending = on_true.ndim == 0 and pred.shape == on_false.shape  # such as replacing each NaN
+    return on_false if is_mending and not pred.any() else np.where(pred, on_true, on_false)
 
 
 @kernel("stablehlo.convert")
