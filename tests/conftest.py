@@ -42,3 +42,11 @@ def xlacore_command(tmp_path, monkeypatch):
         return result.output
 
     return run
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """Turn the compile cache on, and return the folder that it will make for its entries."""
+    monkeypatch.delenv("XLACORE_CACHE")
+    monkeypatch.setenv("XLACORE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache/executables"

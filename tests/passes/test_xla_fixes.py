@@ -147,3 +147,26 @@ def test_integers_of_under_8_bits_wrap_and_compare(backend):
 
     x, y = (np.int8([1, -2, n]).astype(dtype) for n, dtype in ((7, "int4"), (0, "int2")))
     assert_same(run(backend, program, x, y), (np.int8([1, 4, 1]), np.int8([1, -1, 0])))
+
+
+SUM, MAX, MIN = (reducer(lambda b, x, y, f=f: getattr(b, f)(x, y)) for f in ("Add", "Max", "Min"))
+EXTREMES = {
+    "of rows": lambda b, x: b.Reduce(x, -np.inf, MAX, [1]),
+    "of everything": lambda b, x: b.Reduce(x, 0, MIN, [0, 1]),
+    "of windows": lambda b, x: b.ReduceWindow(x, -np.inf, MAX, (4, 4), (4, 4), "VALID"),
+    "before a sum": lambda b, x: b.Reduce(b.Max(x, 0), 0, SUM, [1]),
+    "between sums": lambda b, x: b.Reduce(
+        b.Min(b.Reduce(x, 0, SUM, [0]), 1) + b.Iota("f32", 64), 0, SUM, [0]
+    ),
+    "with its identity": lambda b, x: b.Reduce(b.Max(-np.inf, x), 0, SUM, [0]),
+}
+
+
+@pytest.mark.parametrize("extreme", EXTREMES)
+def test_a_large_extreme_keeps_nan_and_makes_none(extreme):
+    program = build(EXTREMES[extreme], "f32[64,64]")
+    cpu, interpreter = (program.Compile(backend=name) for name in ("cpu", "interpreter"))
+    for special in np.nan, np.inf, -np.inf, 2.0**100:
+        x = np.ones((64, 64), "f4")
+        x[7, 33] = special
+        assert_same(cpu(x), interpreter(x))

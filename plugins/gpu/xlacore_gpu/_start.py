@@ -46,7 +46,7 @@ def _backend(wheels: _wheels.Wheels, **client: Any) -> GpuBackend:
     backend = GpuBackend.for_library(
         wheels.plugin,
         platform="gpu",
-        passes=(passes.expand_dynamic_ops, *passes.xla_fixes()),
+        passes=(passes.expand_dynamic_ops, *passes.xla_fixes(on_cpu=False)),
         # Otherwise a ptxas on PATH, of any version, would win over the wheel's.
         xla_options={"xla_gpu_cuda_data_dir": str(wheels.toolkit)},
         **client,

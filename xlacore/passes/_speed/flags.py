@@ -3,7 +3,7 @@
 from xlacore._jaxlib._processor import processor_features
 from xlacore.ir._graph import Module
 from xlacore.ir._signature import with_cpu_flag
-from xlacore.passes._xla.versions import FUSED_BY_YNNPACK, YNNPACK_FLAG
+from xlacore.passes._xla.ynnpack import FUSED_BY_YNNPACK, YNNPACK_FLAG
 
 _LEAST_ELEMENTS = 1024
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from xlacore.ir._effects import has_effect
 from xlacore.ir._emitter import Emitter
 from xlacore.ir._graph import Operation, Region, Value
+from xlacore.passes._idioms import WIDE_FLOATS, combine_in_pairs, unstack
 from xlacore.passes._loops import trip_count
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
-from xlacore.passes._speed.idioms import WIDE_FLOATS, combine_in_pairs, unstack
 
 _MOST_OPS_TO_REPEAT = 200
 _LEAST_STEPS = 4

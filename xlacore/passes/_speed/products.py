@@ -1,8 +1,8 @@
 """Matrix products."""
 
 from xlacore.ir._graph import Operation
+from xlacore.passes._idioms import WIDE_FLOATS, fenced
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
-from xlacore.passes._speed.idioms import WIDE_FLOATS, fenced
 
 
 @rewrites("stablehlo.dot_general")

@@ -1,14 +1,17 @@
 """Reductions of large arrays that need never exist, such as the distances between all pairs."""
 
+import itertools
+import math
+from collections.abc import Sequence
+
 from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._graph import Module, Operation, Value
+from xlacore.passes._idioms import combine_in_pairs, fenced, float_reducer, unstack
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
-from xlacore.passes._speed.idioms import WIDE_FLOATS, combine_in_pairs, fenced, unstack
 
 _LEAST_ELEMENTS = 2**16
 _LEAST_GROWTH = 8
 _MOST_TERMS = 8  # XLA does not fuse more copies of one computation
-_REDUCERS = ("stablehlo.add", "stablehlo.maximum", "stablehlo.minimum")
 _VIEWS = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "reshape", "slice", "transpose")}
 
 
@@ -41,7 +44,7 @@ def _reductions_to_shrink(module: Module) -> set[Value]:
             stored[op.results[0]] = 0
         elif op.name == "stablehlo.gather" and _takes_rows(op):
             stored[op.results[0]] = sizes[1]
-        elif op.name == "stablehlo.reduce" and _reducer(op):
+        elif op.name == "stablehlo.reduce" and op.attributes["dimensions"] and float_reducer(op):
             size = op.operands[0].type.size
             if size >= max(_LEAST_ELEMENTS, _LEAST_GROWTH * sizes[0]):
                 chosen.add(op.results[0])
@@ -54,17 +57,6 @@ def _takes_rows(gather: Operation) -> bool:
     return gather.results[0].type.rank - 1 in gather.attributes["offset_dims"]
 
 
-def _reducer(op: Operation) -> str | None:
-    """Return the name of the one op that a reduction of floats applies."""
-    (region,) = op.regions
-    if len(op.results) > 1 or len(region.operations) != 1 or not op.attributes["dimensions"]:
-        return None
-    (only,), dtype = region.operations, op.operands[0].type.dtype
-    is_plain = set(only.operands) == set(region.arguments) and only.results == region.results
-    is_wide = dtype in WIDE_FLOATS and op.results[0].type.dtype == dtype
-    return only.name if is_plain and is_wide and only.name in _REDUCERS else None
-
-
 def _shrink(op: Operation, emit: Rewriter) -> Value:
     (operand, initial), name = op.operands, op.regions[0].operations[0].name
     dims, axes, result = operand.type.dims, op.attributes["dimensions"], op.results[0].type
@@ -72,9 +64,7 @@ def _shrink(op: Operation, emit: Rewriter) -> Value:
         terms = [operand]
         for axis in sorted(axes, reverse=True):
             terms = [part for term in terms for part in unstack(emit, term, axis)]
-        # XLA would drop a plain 0, and with it the sign that it gives to a sum of -0s.
-        (initial,) = emit.emit("stablehlo.optimization_barrier", initial)
-        return emit(name, emit.broadcast(initial, result.dims), combine_in_pairs(emit, name, terms))
+        return _fold(emit, name, initial, terms)
     count, _, axis = max(
         (count, -axis, axis)
         for axis in axes
@@ -84,3 +74,31 @@ def _shrink(op: Operation, emit: Rewriter) -> Value:
     size = dims[axis] // count
     terms = [emit.slice(operand, axis, i * size, (i + 1) * size) for i in range(count)]
     return emit.again(op, fenced(emit, combine_in_pairs(emit, name, terms)), initial)[0]
+
+
+@rewrites("stablehlo.reduce_window")
+def pool_by_slicing(op: Operation, emit: Rewriter) -> Replacement:
+    """Combine the corners of small windows with elementwise ops, which XLA fuses with others."""
+    (operand, initial, *_), given, name = op.operands, op.attributes, float_reducer(op)
+    sizes, strides = given["window_dimensions"], given["window_strides"]
+    if not name or operand.type.size < _LEAST_ELEMENTS or not 1 < math.prod(sizes) <= _MOST_TERMS:
+        return None
+    is_plain = {*given["base_dilations"], *given["window_dilations"]} == {1}
+    if not is_plain or sizes != strides or any(map(any, given["padding"])):
+        return None
+    dims = op.results[0].type.dims
+    limits = [count * size for count, size in zip(dims, sizes, strict=True)]
+    if 0 in limits:
+        return None
+    terms = [
+        emit("slice", operand, start_indices=corner, limit_indices=limits, strides=strides)
+        for corner in itertools.product(*map(range, sizes))
+    ]
+    return _fold(emit, name, initial, terms)
+
+
+def _fold(emit: Rewriter, name: str, initial: Value, terms: Sequence[Value]) -> Value:
+    # XLA would drop a plain 0, and with it the sign that it gives to a sum of -0s.
+    (initial,) = emit.emit("stablehlo.optimization_barrier", initial)
+    start = emit.broadcast(initial, terms[0].type.dims)
+    return emit(name, start, combine_in_pairs(emit, name, terms))

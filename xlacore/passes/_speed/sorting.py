@@ -78,8 +78,10 @@ def _evaluate(emit: Rewriter, comparator: Region, key: Value, rows: Sequence[Val
 
 def _sort_rows(emit: Rewriter, rows: Sequence[Value], keys: Value, key: SortKey) -> Sequence[Value]:
     if keys.type.kind == "float" and not key.is_total_order:
-        zeros = emit.full(keys.type, 0)
-        keys = emit("select", emit.compare(keys, "EQ", zeros), zeros, keys)
+        # -0 ties with 0. Compared as floats, subnormals would too.
+        order = _to_integers(emit, keys, False)
+        is_negative_zero = emit.compare(order, "EQ", emit.full(order.type, -1))
+        keys = emit("select", is_negative_zero, emit.full(keys.type, 0), keys)
 
     def by_places(emit: Rewriter) -> Sequence[Value]:
         places = _stable_order(emit, _to_integers(emit, keys, key.is_descending))
@@ -154,9 +156,11 @@ def _take_along_rows(emit: Emitter, rows: Value, places: Value) -> Value:
 
 
 def _call_numpy(emit: Emitter, integers: Value) -> Value:
+    # XLA runs a program that has no arithmetic in the caller's thread. This stands in for a copy.
+    (zero,) = emit.emit("stablehlo.optimization_barrier", emit.constant(0, integers.type.dtype))
     return emit(
         "custom_call",
-        integers,
+        emit("add", integers, emit.broadcast(zero, integers.type.dims)),
         result_types=[integers.type],
         call_target_name=SORT_ROWS,
         api_version=4,

@@ -14,16 +14,14 @@ from xlacore.passes._xla import (
     simplification,
     versions,
     windows,
+    ynnpack,
 )
 
-_BEFORE_0_12 = (
-    simplification.count_zeros_unsigned,
-    simplification.never_divide_by_zero,
-    versions.keep_high_ranks_from_ynnpack,
-)
+_BEFORE_0_12 = (simplification.count_zeros_unsigned, simplification.never_divide_by_zero)
+_ON_CPU_BEFORE_0_12 = (ynnpack.keep_high_ranks_from_ynnpack, ynnpack.keep_nans_in_extremes)
 
 
-def xla_fixes() -> tuple[Pass, ...]:
+def xla_fixes(*, on_cpu: bool = True) -> tuple[Pass, ...]:
     """Return the passes that the installed jaxlib needs, in the order to run them."""
     is_old = jaxlib_version() < (0, 12)
     return (
@@ -56,4 +54,5 @@ def xla_fixes() -> tuple[Pass, ...]:
         narrow_types.unpack_sub_byte_types,
         narrow_types.wrap_sub_byte_integers,
         *(_BEFORE_0_12 if is_old else [versions.list_the_groups_of_a_grid]),
+        *(_ON_CPU_BEFORE_0_12 if is_old and on_cpu else ()),
     )

@@ -7,18 +7,6 @@ from xlacore.ir._signature import with_cpu_flag
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
 NEWER_OPS = ("stablehlo.exp2", "stablehlo.fma", "stablehlo.log2")
-_LEAST_RANK_THAT_CRASHES = 7
-YNNPACK_FLAG = "xla_cpu_experimental_ynn_fusion_type"
-FUSED_BY_YNNPACK = {"stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.dot_general"}
-
-
-def keep_high_ranks_from_ynnpack(module: Module) -> Module:
-    """YNNPACK crashes on reductions near arrays of high rank, even behind a reshape."""
-    if module.op_names.isdisjoint(FUSED_BY_YNNPACK):
-        return module
-    if all(type.rank < _LEAST_RANK_THAT_CRASHES for type in module.types):
-        return module
-    return with_cpu_flag(module, YNNPACK_FLAG, "")
 
 
 @rewrites(*NEWER_OPS)

@@ -1,13 +1,25 @@
-"""Pieces of graph that several of these passes emit."""
+"""Pieces of graph that several passes look for or emit."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from xlacore.ir._emitter import Emitter
-from xlacore.ir._graph import Value
+from xlacore.ir._graph import Operation, Value
 
 WIDE_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_REDUCERS = ("stablehlo.add", "stablehlo.maximum", "stablehlo.minimum")
+
+
+def float_reducer(op: Operation) -> str | None:
+    """Return the name of the one op that a reduction of wide floats applies."""
+    (region,) = op.regions
+    if len(op.results) > 1 or len(region.operations) != 1:
+        return None
+    (only,), dtype = region.operations, op.operands[0].type.dtype
+    is_plain = set(only.operands) == set(region.arguments) and only.results == region.results
+    is_wide = dtype in WIDE_FLOATS and op.results[0].type.dtype == dtype
+    return only.name if is_plain and is_wide and only.name in _REDUCERS else None
 
 
 def combine_in_pairs(emit: Emitter, name: str, terms: Sequence[Value]) -> Value:

@@ -1,0 +1,169 @@
+"""Each pass must fire on the programs that it is for, and leave their results as they were."""
+
+import numpy as np
+import pytest
+
+import xlacore as xc
+from support import assert_same, build, reducer
+from xlacore import passes
+from xlacore.ir._graph import CPU_FLAGS
+from xlacore.passes._loops import trip_count
+from xlacore.passes._speed import flags, inlining, loops, products, reductions
+
+
+def integers(*dims, dtype="f4"):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(sum(dims)).integers(-4, 5, dims).astype(dtype)
+
+
+def assert_rewritten_faithfully(rewrite, program, *arguments):
+    computation = build(program, *arguments)
+    rewritten = rewrite(computation.computation)
+    assert rewritten != computation.computation
+    expected = computation.Compile(backend="interpreter")(*arguments)
+    actual = xc.Computation(rewritten).Compile(backend="cpu")(*arguments)
+    assert_same(actual, expected)
+    assert_same(*(np.signbit(x) & ~np.isnan(x) for x in (actual, expected)))
+
+
+def counted(b, step, state, *fixed, start=0, limit=6, stride=1, dtype=np.int32):
+    initial = b.Tuple(b.Constant(dtype(start)), state, *fixed)
+    shape = str(b.GetShape(initial))
+
+    def body(b, parts):
+        index, state, *fixed = (b.GetTupleElement(parts, i) for i in range(2 + count))
+        return index + stride, step(b, state, *fixed), *fixed
+
+    count = len(fixed)
+    going_on = build(lambda b, parts: b.GetTupleElement(parts, 0) < limit, shape)
+    return b.GetTupleElement(b.While(going_on, build(body, shape), initial), 1)
+
+
+def shifted(b, grid):
+    return grid - b.Pad(b.SliceInDim(grid, 1, 64, 1, 0), 1, [(0, 1, 0), (0, 0, 0)])
+
+
+def test_small_programs_are_left_alone():
+    def program(b, x):
+        total = b.Reduce(b.Sort(x @ x), 0, reducer(lambda b, x, y: x + y), [0])
+        return counted(b, lambda b, row, x: x @ row, total, x)
+
+    module = build(program, "f32[8,8]").computation
+    for speedup in passes.cpu_speedups():
+        assert speedup(module) is module, speedup.__name__
+
+
+@pytest.mark.parametrize(("features", "width"), [(("avx2",), None), (("avx512f",), 512)])
+def test_vectors_are_as_wide_as_the_processors(features, width, monkeypatch):
+    monkeypatch.setattr(flags, "processor_features", lambda: features)
+    module = flags.use_wide_vectors(build(lambda b, x: -x, "f32[4096]").computation)
+    assert module.attributes.get(CPU_FLAGS, {}).get("xla_cpu_prefer_vector_width") == width
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2], [0, 1, 2]])
+@pytest.mark.parametrize(
+    ("name", "start", "dtype"), [("Add", 0, "f4"), ("Max", -np.inf, "f8"), ("Min", 3, "f4")]
+)
+def test_reducing_all_pairs(name, start, dtype, axes):
+    x, y = integers(3, 168, 1, dtype=dtype), integers(3, 1, 131, dtype=dtype)  # 131 is prime
+    x[:, 0], y[:, :, 0] = -0.0, 0.0  # their differences sum to +0, from a start of +0
+    if len(axes) < 3:
+        x[1, 1] = np.nan
+    combine = reducer(lambda b, x, y: getattr(b, name)(x, y), {"f4": "f32", "f8": "f64"}[dtype])
+    assert_rewritten_faithfully(
+        reductions.shrink_before_reducing,
+        lambda b, x, y: b.Reduce(x - y, start, combine, axes),
+        x,
+        y,
+    )
+
+
+@pytest.mark.parametrize(("name", "start"), [("Add", 0), ("Max", -np.inf), ("Min", 1)])
+@pytest.mark.parametrize("window", [(2, 2), (1, 3)])
+def test_pooling(name, start, window):
+    x, combine = integers(257, 256), reducer(lambda b, x, y: getattr(b, name)(x, y))
+    x[:2], x[5, 6], x[-1, -1] = -0.0, np.nan, np.nan
+    assert_rewritten_faithfully(
+        reductions.pool_by_slicing,
+        lambda b, x: b.ReduceWindow(x, start, combine, window, window, "VALID"),
+        x,
+    )
+
+
+def test_an_array_that_exists_anyway_is_reduced_as_it_is():
+    add = reducer(lambda b, x, y: x + y)
+    module = build(lambda b, x: b.Reduce(b.Exp(x), 0, add, [1]), "f32[512,512]").computation
+    assert reductions.shrink_before_reducing(module) is module
+
+
+@pytest.mark.parametrize(("start", "limit", "stride"), [(0, 6, 1), (0, 7, 1), (-3, 11, 3)])
+def test_a_stencil_takes_as_many_steps_as_before(start, limit, stride):
+    assert_rewritten_faithfully(
+        loops.take_two_steps_at_once,
+        lambda b, grid: counted(b, shifted, grid, start=start, limit=limit, stride=stride),
+        integers(64, 64),
+    )
+
+
+@pytest.mark.parametrize(
+    ("loop", "count"),
+    [
+        ({"start": 9}, 0),
+        ({"limit": 126, "stride": 2, "dtype": np.int8}, 63),
+        ({"limit": 127, "stride": 2, "dtype": np.int8}, None),  # it wraps round, for ever
+        ({"stride": 0}, None),
+        ({"stride": -1}, None),
+        ({"dtype": np.float32}, None),
+    ],
+)
+def test_counting_the_steps_of_a_loop(loop, count):
+    module = build(lambda b, x: counted(b, lambda b, x: -x, x, **loop), "f32[]").computation
+    producers = {result: op for op in module.walk() for result in op.results}
+    assert trip_count(module.main.body.operations[-1], producers.get) == count
+
+
+@pytest.mark.parametrize(
+    ("step", "dims"),
+    [
+        (lambda b, state, matrix: matrix @ state, (9,)),
+        (lambda b, state, matrix: state @ matrix, (9,)),
+        (lambda b, state, matrix: state @ matrix, (1, 9)),
+        (lambda b, state, matrix: matrix @ (matrix @ state), (9, 1)),
+    ],
+)
+def test_small_products_in_a_loop(step, dims):
+    assert_rewritten_faithfully(
+        loops.spell_out_small_products,
+        lambda b, state, matrix: counted(b, step, state, matrix, limit=3),
+        integers(*dims, dtype="f8"),
+        integers(9, 9, dtype="f8"),
+    )
+
+
+def test_a_matrix_that_changes_is_multiplied_as_it_is():
+    def step(b, matrix, vector):
+        return matrix + matrix @ vector
+
+    module = build(lambda b, x, y: counted(b, step, x, y), "f32[16,16]", "f32[16]").computation
+    assert loops.spell_out_small_products(module) is module
+
+
+def test_transposing_before_multiplying():
+    assert_rewritten_faithfully(
+        products.transpose_before_multiplying,
+        lambda b, x, y: b.DotGeneral(x, y, (([0], [1]), ([], []))),
+        integers(20, 30),
+        integers(10, 20),
+    )
+
+
+def test_inlining_stops_short_of_a_program_that_would_explode():
+    def calling_twice(depth):
+        callee = build(lambda b, x: b.Reduce(x, 1, reducer(lambda b, x, y: x + y), []), "f32[4]")
+        for _ in range(depth):
+            callee = build(lambda b, x, f=callee: b.Call(f, [b.Call(f, [x])]), "f32[4]")
+        return callee.computation
+
+    assert "func.call" not in inlining.inline_small_programs(calling_twice(3)).op_names
+    deep = calling_twice(40)
+    assert inlining.inline_small_programs(deep) is deep

@@ -1,0 +1,66 @@
+"""Faults of YNNPACK, the library to which XLA CPU hands large reductions, before jaxlib 0.12."""
+
+from xlacore.ir._emitter import binary_region
+from xlacore.ir._graph import CPU_FLAGS, Module, Operation, Value
+from xlacore.ir._signature import with_cpu_flag
+from xlacore.passes._idioms import WIDE_FLOATS, fenced, float_reducer
+from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+
+YNNPACK_FLAG = "xla_cpu_experimental_ynn_fusion_type"
+FUSED_BY_YNNPACK = {"stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.dot_general"}
+
+_LEAST_RANK_THAT_CRASHES = 7
+_LEAST_ELEMENTS_HANDED_OVER = 4096
+_REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
+_IDENTITIES = {"stablehlo.maximum": float("-inf"), "stablehlo.minimum": float("inf")}
+
+
+def keep_high_ranks_from_ynnpack(module: Module) -> Module:
+    """YNNPACK crashes on reductions near arrays of high rank, even behind a reshape."""
+    if module.op_names.isdisjoint(FUSED_BY_YNNPACK):
+        return module
+    if all(type.rank < _LEAST_RANK_THAT_CRASHES for type in module.types):
+        return module
+    return with_cpu_flag(module, YNNPACK_FLAG, "")
+
+
+def keep_nans_in_extremes(module: Module) -> Module:
+    """YNNPACK's maximum and minimum drop NaN, in a reduction and in the ops that lead up to one."""
+    if module.op_names.isdisjoint(_IDENTITIES) or module.op_names.isdisjoint(_REDUCTIONS):
+        return module
+    if YNNPACK_FLAG in module.attributes.get(CPU_FLAGS, ()):
+        return module
+    return _keep_nans(module) if any(map(_is_handed_over, module.walk())) else module
+
+
+def _is_handed_over(op: Operation) -> bool:
+    if op.name not in _REDUCTIONS:
+        return False
+    type = op.operands[0].type
+    return type.is_static and type.kind == "float" and type.size >= _LEAST_ELEMENTS_HANDED_OVER
+
+
+@rewrites(*_IDENTITIES, *_REDUCTIONS)
+def _keep_nans(op: Operation, emit: Rewriter) -> Replacement:
+    type = op.results[0].type
+    if op.name in _REDUCTIONS:
+        is_at_fault = _is_handed_over(op) and float_reducer(op) in _IDENTITIES
+        return _with_nans_restored(op, emit) if is_at_fault else None
+    if type.dtype not in WIDE_FLOATS or not type.rank:
+        return None
+    for own, other in (op.operands, op.operands[::-1]):
+        known = emit.constant_value(other)
+        if known is not None and known.size and not any(known.strides):
+            if known.flat[0] == _IDENTITIES[op.name]:  # a fence would slow JAX's softmax
+                return own
+    return fenced(emit, *emit.again(op, *op.operands))
+
+
+def _with_nans_restored(op: Operation, emit: Rewriter) -> Value:
+    """Use only ops that YNNPACK has, since XLA's own reductions take twice as long."""
+    (extreme,) = emit.again(op, *op.operands)
+    squares = [emit("multiply", operand, operand) for operand in op.operands]
+    (total,) = emit.again(op, *squares, regions=[binary_region("add", extreme.type.dtype)])
+    zero, one = emit.full(total.type, 0), emit.full(total.type, 1)
+    zero_or_nan = emit("divide", zero, emit("add", total, one))  # zero even for an infinite total
+    return emit("subtract", extreme, zero_or_nan)
