@@ -170,3 +170,12 @@ def test_a_large_extreme_keeps_nan_and_makes_none(extreme):
         x = np.ones((64, 64), "f4")
         x[7, 33] = special
         assert_same(cpu(x), interpreter(x))
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16", "f64", "f8e4m3fn"])
+def test_a_large_maximum_keeps_nan_in_any_float(dtype):
+    x = np.full((2, 4096), 400, xc.Shape(f"{dtype}[]").numpy_dtype())
+    x[1, 33] = np.nan
+    greatest = reducer(lambda b, x, y: b.Max(x, y), dtype)
+    result = run("cpu", lambda b, x: b.Reduce(b.Min(x, 256), 0, greatest, [1]), x)
+    assert_same(result.astype("f4"), np.float32([256, np.nan]))

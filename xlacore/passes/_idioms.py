@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
 from xlacore.ir._emitter import Emitter
@@ -12,14 +13,14 @@ _REDUCERS = ("stablehlo.add", "stablehlo.maximum", "stablehlo.minimum")
 
 
 def float_reducer(op: Operation) -> str | None:
-    """Return the name of the one op that a reduction of wide floats applies."""
+    """Return the name of the one op that a reduction of floats applies."""
     (region,) = op.regions
     if len(op.results) > 1 or len(region.operations) != 1:
         return None
-    (only,), dtype = region.operations, op.operands[0].type.dtype
+    (only,), type = region.operations, op.operands[0].type
     is_plain = set(only.operands) == set(region.arguments) and only.results == region.results
-    is_wide = dtype in WIDE_FLOATS and op.results[0].type.dtype == dtype
-    return only.name if is_plain and is_wide and only.name in _REDUCERS else None
+    is_float = type.kind == "float" and op.results[0].type.dtype == type.dtype
+    return only.name if is_plain and is_float and only.name in _REDUCERS else None
 
 
 def combine_in_pairs(emit: Emitter, name: str, terms: Sequence[Value]) -> Value:
@@ -35,7 +36,7 @@ def fenced(emit: Emitter, value: Value) -> Value:
 
     That keeps XLA from handing to YNNPACK, along with an op, all that leads up to it.
     """
-    info = np.finfo(value.type.dtype)
+    info = ml_dtypes.finfo(value.type.dtype)
     return emit("reduce_precision", value, exponent_bits=info.nexp, mantissa_bits=info.nmant)
 
 

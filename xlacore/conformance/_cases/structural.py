@@ -22,6 +22,7 @@ _STRESSES = {
     "empty": (),
     "size_one": (),
     "high_rank": ("dot_general", "reduce", "transpose"),
+    "large": ("reduce",),  # where compilers turn to libraries
     "long_axis": ("dot_general", "reduce", "reduce_window", "sort", "top_k"),
     "narrow_index": _INDEXING,
     "negative_padding": ("convolution", "pad", "reduce_window", "select_and_scatter"),
@@ -30,7 +31,7 @@ _STRESSES = {
     "ties": ("sort", "top_k"),
 }
 # Ops in one case, since a compilation costs far more than an op.
-_DRAWS = {"out_of_range": 12, "negative_padding": 6, "narrow_index": 6}
+_DRAWS = {"out_of_range": 12, "large": 8, "negative_padding": 6, "narrow_index": 6}
 
 
 def cases() -> Iterator[Case]:
@@ -58,7 +59,7 @@ def cases() -> Iterator[Case]:
 def _is_possible(label: str, kind: str, stress: str) -> bool:
     if stress == "empty":
         return label not in ("gather", "scatter")
-    if stress == "not_finite":
+    if stress in ("not_finite", "large"):
         return kind == "float"
     return (label, kind) not in (
         ("iota", "bool"),
@@ -81,6 +82,7 @@ def _dims(draft: Draft, label: str) -> Ints:
         dims[draft.rng.randrange(rank)] = int(draft.stress == "size_one")
     return {
         "high_rank": (3, 1, 2, 2, 2, 2, 3),
+        "large": (64, 66),
         "long_axis": (2, 75),
         "narrow_index": (300, 2),
         "ties": (70, 2) if label == "sort" else (2, 70),
@@ -89,8 +91,9 @@ def _dims(draft: Draft, label: str) -> Ints:
 
 def _operand(draft: Draft, name: str, dtype: DType) -> Value:
     type = TensorType(dtype, _dims(draft, name.partition(".")[2]))
-    if draft.stress == "not_finite":
-        pool = [1, -2, 3, 0, 2, -1, float("inf"), float("nan")]
+    if draft.stress in ("not_finite", "large"):
+        finite = [1, -2, 3, 0, 2, -1] if draft.stress == "not_finite" else [1, -1] * 200
+        pool = [*finite, float("inf"), float("nan")]
         return draft.given(array_of(draft.rng.choices(pool, k=type.size), dtype).reshape(type.dims))
     if draft.stress == "narrow_index":
         return draft.given(array_of(range(type.size), dtype).reshape(type.dims))

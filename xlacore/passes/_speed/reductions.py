@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._graph import Module, Operation, Value
-from xlacore.passes._idioms import combine_in_pairs, fenced, float_reducer, unstack
+from xlacore.passes._idioms import WIDE_FLOATS, combine_in_pairs, fenced, float_reducer, unstack
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
 _LEAST_ELEMENTS = 2**16
@@ -44,7 +44,7 @@ def _reductions_to_shrink(module: Module) -> set[Value]:
             stored[op.results[0]] = 0
         elif op.name == "stablehlo.gather" and _takes_rows(op):
             stored[op.results[0]] = sizes[1]
-        elif op.name == "stablehlo.reduce" and op.attributes["dimensions"] and float_reducer(op):
+        elif op.name == "stablehlo.reduce" and op.attributes["dimensions"] and _wide_reducer(op):
             size = op.operands[0].type.size
             if size >= max(_LEAST_ELEMENTS, _LEAST_GROWTH * sizes[0]):
                 chosen.add(op.results[0])
@@ -55,6 +55,10 @@ def _reductions_to_shrink(module: Module) -> set[Value]:
 
 def _takes_rows(gather: Operation) -> bool:
     return gather.results[0].type.rank - 1 in gather.attributes["offset_dims"]
+
+
+def _wide_reducer(op: Operation) -> str | None:
+    return float_reducer(op) if op.operands[0].type.dtype in WIDE_FLOATS else None
 
 
 def _shrink(op: Operation, emit: Rewriter) -> Value:
@@ -79,7 +83,7 @@ def _shrink(op: Operation, emit: Rewriter) -> Value:
 @rewrites("stablehlo.reduce_window")
 def pool_by_slicing(op: Operation, emit: Rewriter) -> Replacement:
     """Combine the corners of small windows with elementwise ops, which XLA fuses with others."""
-    (operand, initial, *_), given, name = op.operands, op.attributes, float_reducer(op)
+    (operand, initial, *_), given, name = op.operands, op.attributes, _wide_reducer(op)
     sizes, strides = given["window_dimensions"], given["window_strides"]
     if not name or operand.type.size < _LEAST_ELEMENTS or not 1 < math.prod(sizes) <= _MOST_TERMS:
         return None

@@ -44,9 +44,9 @@ def _is_handed_over(op: Operation) -> bool:
 def _keep_nans(op: Operation, emit: Rewriter) -> Replacement:
     type = op.results[0].type
     if op.name in _REDUCTIONS:
-        is_at_fault = _is_handed_over(op) and float_reducer(op) in _IDENTITIES
-        return _with_nans_restored(op, emit) if is_at_fault else None
-    if type.dtype not in WIDE_FLOATS or not type.rank:
+        reducer = float_reducer(op) if _is_handed_over(op) else None
+        return _with_nans_restored(op, emit, reducer) if reducer in _IDENTITIES else None
+    if type.kind != "float" or type.element.bits < 16 or not type.rank:
         return None
     for own, other in (op.operands, op.operands[::-1]):
         known = emit.constant_value(other)
@@ -56,11 +56,14 @@ def _keep_nans(op: Operation, emit: Rewriter) -> Replacement:
     return fenced(emit, *emit.again(op, *op.operands))
 
 
-def _with_nans_restored(op: Operation, emit: Rewriter) -> Value:
+def _with_nans_restored(op: Operation, emit: Rewriter, reducer: str) -> Value:
     """Use only ops that YNNPACK has, since XLA's own reductions take twice as long."""
-    (extreme,) = emit.again(op, *op.operands)
-    squares = [emit("multiply", operand, operand) for operand in op.operands]
-    (total,) = emit.again(op, *squares, regions=[binary_region("add", extreme.type.dtype)])
+    own = op.results[0].type.dtype
+    dtype = own if own in WIDE_FLOATS else WIDE_FLOATS[0]
+    operands = [emit.convert(operand, dtype) for operand in op.operands]
+    (extreme,) = emit.again(op, *operands, regions=[binary_region(reducer, dtype)])
+    squares = [emit("multiply", operand, operand) for operand in operands]
+    (total,) = emit.again(op, *squares, regions=[binary_region("add", dtype)])
     zero, one = emit.full(total.type, 0), emit.full(total.type, 1)
     zero_or_nan = emit("divide", zero, emit("add", total, one))  # zero even for an infinite total
-    return emit("subtract", extreme, zero_or_nan)
+    return emit.convert(emit("subtract", extreme, zero_or_nan), own)
