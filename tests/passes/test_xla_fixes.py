@@ -158,6 +158,7 @@ EXTREMES = {
     "between sums": lambda b, x: b.Reduce(
         b.Min(b.Reduce(x, 0, SUM, [0]), 1) + b.Iota("f32", 64), 0, SUM, [0]
     ),
+    "after a sum": lambda b, x: b.Max(b.Sub(x, b.Reduce(x, 0, SUM, [1]), [0]), 0),
     "with its identity": lambda b, x: b.Reduce(b.Max(-np.inf, x), 0, SUM, [0]),
 }
 
@@ -179,3 +180,18 @@ def test_a_large_maximum_keeps_nan_in_any_float(dtype):
     greatest = reducer(lambda b, x, y: b.Max(x, y), dtype)
     result = run("cpu", lambda b, x: b.Reduce(b.Min(x, 256), 0, greatest, [1]), x)
     assert_same(result.astype("f4"), np.float32([256, np.nan]))
+
+
+@pytest.mark.parametrize(
+    ("compute", "expected"),
+    [
+        (lambda b, x: x - 9, 254),
+        (lambda b, x: x * 40, 24),
+        (lambda b, x: b.Div(x, 4), 1),
+        (lambda b, x: b.ConvertElementType(b.ConvertElementType(x, "f32") / 4, "u8"), 1),
+    ],
+)
+def test_bytes_wrap_and_truncate_next_to_a_large_reduction(compute, expected):
+    greatest = reducer(lambda b, x, y: b.Max(x, y), "u8")
+    x = np.full(4096, 7, "u1")
+    assert run("cpu", lambda b, x: b.Reduce(compute(b, x), 0, greatest, [0]), x) == expected

@@ -54,5 +54,6 @@ def xla_fixes(*, on_cpu: bool = True) -> tuple[Pass, ...]:
         narrow_types.unpack_sub_byte_types,
         narrow_types.wrap_sub_byte_integers,
         *(_BEFORE_0_12 if is_old else [versions.list_the_groups_of_a_grid]),
+        *([ynnpack.keep_bytes_from_ynnpack] if on_cpu else []),
         *(_ON_CPU_BEFORE_0_12 if is_old and on_cpu else ()),
     )

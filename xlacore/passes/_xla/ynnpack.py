@@ -1,8 +1,9 @@
-"""Faults of YNNPACK, the library to which XLA CPU hands large reductions, before jaxlib 0.12."""
+"""Faults of YNNPACK, the library to which XLA CPU hands large reductions."""
 
 from xlacore.ir._emitter import binary_region
 from xlacore.ir._graph import CPU_FLAGS, Module, Operation, Value
 from xlacore.ir._signature import with_cpu_flag
+from xlacore.ir._types import TensorType
 from xlacore.passes._idioms import WIDE_FLOATS, fenced, float_reducer
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
@@ -12,6 +13,9 @@ FUSED_BY_YNNPACK = {"stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.do
 _LEAST_RANK_THAT_CRASHES = 7
 _LEAST_ELEMENTS_HANDED_OVER = 4096
 _REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
+_CAN_OVERFLOW = {
+    f"stablehlo.{name}" for name in "abs add convert divide multiply negate power subtract".split()
+}
 _IDENTITIES = {"stablehlo.maximum": float("-inf"), "stablehlo.minimum": float("inf")}
 
 
@@ -24,8 +28,23 @@ def keep_high_ranks_from_ynnpack(module: Module) -> Module:
     return with_cpu_flag(module, YNNPACK_FLAG, "")
 
 
+def keep_bytes_from_ynnpack(module: Module) -> Module:
+    """YNNPACK takes 8-bit integers for quantized ones: it saturates, and rounds to the nearest."""
+    if module.op_names.isdisjoint(_REDUCTIONS) or not any(map(_is_byte, module.types)):
+        return module
+    computes = any(
+        op.name in _CAN_OVERFLOW and _is_byte(op.results[0].type) for op in module.walk()
+    )
+    is_at_fault = computes and any(map(_is_handed_over, module.walk()))
+    return with_cpu_flag(module, YNNPACK_FLAG, "") if is_at_fault else module
+
+
+def _is_byte(type: TensorType) -> bool:
+    return type.element.name in ("s8", "u8")
+
+
 def keep_nans_in_extremes(module: Module) -> Module:
-    """YNNPACK's maximum and minimum drop NaN, in a reduction and in the ops that lead up to one."""
+    """YNNPACK's maximum and minimum drop NaN, in a reduction and in the ops next to one."""
     if module.op_names.isdisjoint(_IDENTITIES) or module.op_names.isdisjoint(_REDUCTIONS):
         return module
     if YNNPACK_FLAG in module.attributes.get(CPU_FLAGS, ()):
@@ -37,7 +56,7 @@ def _is_handed_over(op: Operation) -> bool:
     if op.name not in _REDUCTIONS:
         return False
     type = op.operands[0].type
-    return type.is_static and type.kind == "float" and type.size >= _LEAST_ELEMENTS_HANDED_OVER
+    return type.is_static and type.size >= _LEAST_ELEMENTS_HANDED_OVER
 
 
 @rewrites(*_IDENTITIES, *_REDUCTIONS)
@@ -53,7 +72,7 @@ def _keep_nans(op: Operation, emit: Rewriter) -> Replacement:
         if known is not None and known.size and not any(known.strides):
             if known.flat[0] == _IDENTITIES[op.name]:  # a fence would slow JAX's softmax
                 return own
-    return fenced(emit, *emit.again(op, *op.operands))
+    return fenced(emit, *emit.again(op, *(fenced(emit, operand) for operand in op.operands)))
 
 
 def _with_nans_restored(op: Operation, emit: Rewriter, reducer: str) -> Value:
