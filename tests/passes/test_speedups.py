@@ -71,7 +71,7 @@ def test_reducing_all_pairs(name, start, dtype, axes):
         x[1, 1] = np.nan
     combine = reducer(lambda b, x, y: getattr(b, name)(x, y), {"f4": "f32", "f8": "f64"}[dtype])
     assert_rewritten_faithfully(
-        reductions.shrink_before_reducing,
+        reductions.shrink_before_any_reduction,
         lambda b, x, y: b.Reduce(x - y, start, combine, axes),
         x,
         y,
@@ -93,7 +93,24 @@ def test_pooling(name, start, window):
 def test_an_array_that_exists_anyway_is_reduced_as_it_is():
     add = reducer(lambda b, x, y: x + y)
     module = build(lambda b, x: b.Reduce(b.Exp(x), 0, add, [1]), "f32[512,512]").computation
-    assert reductions.shrink_before_reducing(module) is module
+    assert reductions.shrink_before_any_reduction(module) is module
+
+
+def test_by_default_a_long_axis_is_shrunk_only_after_a_short_one():
+    add = reducer(lambda b, x, y: x + y)
+
+    def slices(*reduced):
+        def program(b, x, y):
+            total = x - y
+            for axes in reduced:
+                total = b.Reduce(total, 0, add, axes)
+            return total
+
+        module = build(program, "f32[3,256,1]", "f32[3,1,256]").computation
+        names = [op.name for op in reductions.shrink_before_reducing(module).walk()]
+        return names.count("stablehlo.slice")
+
+    assert (slices([2]), slices([0]), slices([0], [1])) == (0, 3, 3 + 8)
 
 
 @pytest.mark.parametrize(("start", "limit", "stride"), [(0, 6, 1), (0, 7, 1), (-3, 11, 3)])

@@ -10,6 +10,7 @@ from support import assert_same, build, reducer, run, run_python
 from xlacore import passes
 from xlacore.conformance._cases import all_cases
 from xlacore.conformance._draft import Draft
+from xlacore.passes._xla import indices
 
 ADD = reducer(lambda b, x, y: x + y, "s32")
 
@@ -195,3 +196,17 @@ def test_bytes_wrap_and_truncate_next_to_a_large_reduction(compute, expected):
     greatest = reducer(lambda b, x, y: b.Max(x, y), "u8")
     x = np.full(4096, 7, "u1")
     assert run("cpu", lambda b, x: b.Reduce(compute(b, x), 0, greatest, [0]), x) == expected
+
+
+@pytest.mark.parametrize(("column", "is_spread"), [(0, False), (2, False), (3, True), (-1, True)])
+def test_a_scatter_into_a_slice_is_spread_only_if_that_sticks_out(column, is_spread):
+    def program(b, x, row):
+        starts = b.Concatenate([row, b.Broadcast(b.Constant(np.int32(column)), [1])], 0)
+        numbers = xc.ScatterDimensionNumbers([0], [0], [0, 1], 0)
+        return b.Scatter(x, starts, np.int32([1, 2, 3]), ADD, numbers)
+
+    x, computation = np.zeros((2, 5), "i4"), build(program, "s32[2,5]", "s32[1]")
+    module = computation.computation
+    assert (indices.scatter_partial_windows(module) is not module) == is_spread
+    for row in [1], [2]:
+        assert_same(*(computation.Compile(backend=name)(x, row) for name in ("cpu", "interpreter")))

@@ -5,7 +5,6 @@ None touches a program whose arrays are all small.
 
 import functools
 
-from xlacore._jaxlib._loader import jaxlib_version
 from xlacore.ir._graph import Module
 from xlacore.ir._groups import grid_of
 from xlacore.passes._rewrite import Pass
@@ -34,9 +33,10 @@ def cpu_speedups() -> tuple[Pass, ...]:
         Tactic(flags.use_wide_vectors),
         Tactic(_where_safe(sorting.sort_with_numpy)),
         Tactic(_where_safe(reductions.shrink_before_reducing)),
-        Tactic(_where_safe(reductions.pool_by_slicing), is_default=jaxlib_version() < (0, 12)),
+        Tactic(_where_safe(reductions.pool_by_slicing)),
         Tactic(_where_safe(loops.take_two_steps_at_once)),
         Tactic(_where_safe(loops.spell_out_small_products)),
+        Tactic(_where_safe(reductions.shrink_before_any_reduction), is_default=False),
         Tactic(flags.avoid_ynnpack, is_default=False),
         Tactic(_where_safe(products.transpose_before_multiplying), is_default=False),
     )

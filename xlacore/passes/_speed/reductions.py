@@ -18,38 +18,55 @@ _VIEWS = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "reshape", "slice
 def shrink_before_reducing(module: Module) -> Module:
     """Combine slices with elementwise ops, which XLA fuses into the loop that computes them.
 
-    Otherwise it writes the whole array out, or gives YNNPACK broadcasts that it is slow at.
+    This is for what YNNPACK is slow at, or cannot fuse: a short axis, a sum that follows one, and
+    rows that were gathered.
     """
-    if "stablehlo.reduce" not in module.op_names:
-        return module
-    if all(type.size < _LEAST_ELEMENTS for type in module.types):
-        return module
-    chosen = _reductions_to_shrink(module)
+    return _shrink_chosen(module, _reductions_to_shrink(module, spare_long_axes=True))
 
+
+def shrink_before_any_reduction(module: Module) -> Module:
+    """The same where YNNPACK mostly does well."""
+    return _shrink_chosen(module, _reductions_to_shrink(module, spare_long_axes=False))
+
+
+def _shrink_chosen(module: Module, chosen: set[Value]) -> Module:
     def shrink(op: Operation, emit: Rewriter) -> Replacement:
         return _shrink(op, emit) if op.results[0] in chosen else None
 
     return rewrites("stablehlo.reduce")(shrink)(module) if chosen else module
 
 
-def _reductions_to_shrink(module: Module) -> set[Value]:
+def _reductions_to_shrink(module: Module, spare_long_axes: bool) -> set[Value]:
+    if "stablehlo.reduce" not in module.op_names:
+        return set()
+    if all(type.size < _LEAST_ELEMENTS for type in module.types):
+        return set()
     stored: dict[Value, int] = {}  # the size of the largest array in memory that a value comes from
+    unfusable: set[Value] = set()  # for YNNPACK, which would have XLA write them out
     chosen = set()
     for op in module.walk():
         sizes = [stored.get(value, value.type.size) for value in op.operands]
         definition = DEFINITIONS.get(op.name)
         if op.name in _VIEWS or (definition and definition.elementwise):
-            stored[op.results[0]] = max(sizes)
+            if op.name != "stablehlo.reduce_precision":  # the mark of an earlier shrinking
+                stored[op.results[0]] = max(sizes)
+            if not unfusable.isdisjoint(op.operands):
+                unfusable.update(op.results)
         elif op.name == "stablehlo.iota":
             stored[op.results[0]] = 0
         elif op.name == "stablehlo.gather" and _takes_rows(op):
             stored[op.results[0]] = sizes[1]
+            unfusable.update(op.results)
         elif op.name == "stablehlo.reduce" and op.attributes["dimensions"] and _wide_reducer(op):
-            size = op.operands[0].type.size
-            if size >= max(_LEAST_ELEMENTS, _LEAST_GROWTH * sizes[0]):
-                chosen.add(op.results[0])
-                if size <= _MOST_TERMS * op.results[0].type.size:  # it will be elementwise
-                    stored[op.results[0]] = sizes[0]
+            operand, result = op.operands[0], op.results[0]
+            if operand.type.size < max(_LEAST_ELEMENTS, _LEAST_GROWTH * sizes[0]):
+                continue
+            if operand.type.size <= _MOST_TERMS * result.type.size:  # it will be elementwise
+                stored[result] = sizes[0]
+                unfusable.add(result)
+            elif spare_long_axes and operand not in unfusable:
+                continue
+            chosen.add(result)
     return chosen
 
 

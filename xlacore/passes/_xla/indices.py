@@ -1,10 +1,9 @@
 """Indices that XLA clamps or bounds-checks wrongly."""
 
-import math
-
 import numpy as np
 
 from xlacore.ir._arrays import integer_range
+from xlacore.ir._dtypes import Array
 from xlacore.ir._graph import Module, Operation, Value
 from xlacore.ir._ops.checks import other_axes
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
@@ -61,15 +60,16 @@ def scatter_partial_windows(op: Operation, emit: Rewriter) -> Replacement:
     kept = other_axes(len(dims), facts["inserted_window_dims"] + facts["input_batching_dims"])
     window_of = dict(zip(kept, facts["update_window_dims"], strict=True))
     sizes = [update_dims[window_of[axis]] if axis in kept else 1 for axis in mapped]
-    if math.prod(sizes) <= 1 or not updates[0].type.size:
-        return None
     vector_axis = facts["index_vector_dim"]
-    if _stays_inside(
-        emit, indices, vector_axis, [dims[a] - n for a, n in zip(mapped, sizes, strict=True)]
-    ):
+    known = _known_starts(emit, indices, vector_axis)
+    spread = [
+        axis
+        for axis, size, own in zip(mapped, sizes, known, strict=True)
+        if size > 1 and (own is None or not _all_between(0, own, dims[axis] - size))
+    ]
+    if not spread or not updates[0].type.size:
         return None
 
-    spread = [axis for axis, size in zip(mapped, sizes, strict=True) if size > 1]
     grid_axes = other_axes(len(update_dims), facts["update_window_dims"])
     rest = [window_of[axis] for axis in kept if axis not in spread]
     order = [*grid_axes, *(window_of[axis] for axis in spread), *rest]
@@ -102,12 +102,22 @@ def scatter_partial_windows(op: Operation, emit: Rewriter) -> Replacement:
     )
 
 
-def _stays_inside(emit: Rewriter, indices: Value, vector_axis: int, last_starts: list[int]) -> bool:
-    known = emit.constant_value(indices)
-    if known is None:
-        return False
-    vectors = known[..., None] if vector_axis == known.ndim else np.moveaxis(known, vector_axis, -1)
-    return bool(((vectors >= 0) & (vectors <= last_starts)).all())
+def _all_between(low: int, integers: Array, high: int) -> bool:
+    return not integers.size or low <= int(integers.min()) <= int(integers.max()) <= high
+
+
+def _known_starts(emit: Rewriter, indices: Value, vector_axis: int) -> list[Array | None]:
+    """Return the data of each component of the index vectors, where that is a constant."""
+    dims, known = indices.type.dims, emit.constant_value(indices)
+    if vector_axis == len(dims):
+        return [known]
+    if known is not None:
+        return list(np.moveaxis(known, vector_axis, 0))
+    op = emit.producer(indices)  # JAX joins the bounds of a slice one by one
+    if op and op.name == "stablehlo.concatenate" and op.attributes["dimension"] == vector_axis:
+        parts = [(part.type.dims[vector_axis], emit.constant_value(part)) for part in op.operands]
+        return [data for count, data in parts for _ in range(count)]
+    return [None] * dims[vector_axis]
 
 
 def clamp_starts_of_nested_slices(module: Module) -> Module:
