@@ -46,6 +46,17 @@ def test_the_op_reference_is_up_to_date():
     assert (ROOT / "docs/ops.md").read_text(encoding="utf-8") == generated
 
 
+def test_the_api_and_command_references_are_up_to_date():
+    """They pin the public members, parameters and flags, which may be added and never removed."""
+    for name, generated in runpy.run_path(ROOT / "docs/generate_reference.py")["pages"]().items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == generated
+
+
+def test_every_speedup_is_explained():
+    page = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
+    assert [own.__name__ for own in passes.cpu_speedups() if f"`{own.__name__}`" not in page] == []
+
+
 def test_every_fix_of_xla_is_explained():
     page = (ROOT / "docs/xla-faults.md").read_text(encoding="utf-8")
     assert [fix.__name__ for fix in passes.xla_fixes() if f"`{fix.__name__}`" not in page] == []

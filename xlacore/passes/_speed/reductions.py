@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from xlacore._jaxlib._loader import jaxlib_version
 from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._graph import Module, Operation, Value
 from xlacore.passes._idioms import WIDE_FLOATS, combine_in_pairs, fenced, float_reducer, unstack
@@ -103,6 +104,8 @@ def pool_by_slicing(op: Operation, emit: Rewriter) -> Replacement:
     (operand, initial, *_), given, name = op.operands, op.attributes, _wide_reducer(op)
     sizes, strides = given["window_dimensions"], given["window_strides"]
     if not name or operand.type.size < _LEAST_ELEMENTS or not 1 < math.prod(sizes) <= _MOST_TERMS:
+        return None
+    if sizes[-1] == 1 and jaxlib_version() >= (0, 12):  # YNNPACK fuses this with convolutions
         return None
     is_plain = {*given["base_dilations"], *given["window_dilations"]} == {1}
     if not is_plain or sizes != strides or any(map(any, given["padding"])):
