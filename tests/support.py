@@ -49,7 +49,9 @@ def assert_same(actual, expected):
 
 def child_environment(**variables):
     paths = [str(ROOT / "tests"), *variables.pop("PYTHONPATH", "").split(os.pathsep)]
-    return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    # Importing jax, as collecting its tests does, turns XLA's logging up for child processes.
+    inherited = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    return {**inherited, **variables, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 def python_command(code):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xlacore as xc
-from support import assert_same, build
+from support import assert_same, build, compile_with
 
 
 def aligned(count):
@@ -134,3 +134,13 @@ def test_copies_between_devices_and_backends(four_devices):
         four_devices.make_tuple([buffer], four_devices.devices()[0])
     with pytest.raises(xc.ArgumentError, match="belongs to 'cpu', not"):
         four_devices.buffer_from_pyval(value, xc.get_local_backend("cpu").devices()[0])
+
+
+def test_a_copy_of_a_tuple_is_refused_once_an_element_is_donated(backend):
+    element = backend.buffer_from_pyval(np.float32(1))
+    whole = backend.make_tuple([element])
+    assert copy.copy(whole).to_py() == (1,)
+    negate = build(lambda b, x: -x, "f32[]")
+    compile_with(negate, backend, donated_arguments=[0]).Execute([element])
+    with pytest.raises(xc.ArgumentError, match="was donated"):
+        copy.copy(whole)

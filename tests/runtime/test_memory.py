@@ -28,6 +28,7 @@ executable = build(lambda b, x: x + x, x).Compile(backend=backend)
 argument = backend.buffer_from_pyval(x)
 def step(index):
     executable.Execute([argument])
+    executable(x)
 """
 
 EVERY_WAY_TO_RUN = """
@@ -63,7 +64,7 @@ def growth(name, work, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["interpreter"])
+@pytest.mark.parametrize("name", ["cpu", "interpreter"])
 def test_200_000_executions(name):
     resident, objects = growth(name, EXECUTE, 200_000)
     assert resident < 2e6

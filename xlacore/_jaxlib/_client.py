@@ -39,6 +39,11 @@ def check_not_forked() -> None:
         )
 
 
+def collect_garbage() -> None:
+    """jaxlib sets some Python objects aside at each run, and frees them only when it is asked."""
+    core.collect_garbage()
+
+
 class _Aval(NamedTuple):
     """Stands in for the abstract value that jax would supply."""
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from xlacore._jaxlib._client import check_not_forked
+from xlacore._jaxlib._client import check_not_forked, collect_garbage
 from xlacore._jaxlib._mlir import reraise_as
 from xlacore.formats._to_mlir import to_mlir
 from xlacore.ir._errors import ArgumentError, ExecutionError, UnsupportedError
@@ -33,6 +34,8 @@ from xlacore.runtime._options import CompileOptions
 
 if TYPE_CHECKING:
     from xlacore.pjrt._backend import PjrtBackend
+
+_is_time_to_collect = itertools.cycle([False] * 255 + [True]).__next__
 
 
 class PjrtExecutable(Executable):
@@ -101,6 +104,7 @@ class PjrtExecutable(Executable):
             return [self._run_single(arguments[0])]
         check_not_forked()
         self._client.check_has_devices()
+        collect_garbage()
         if self._cluster and (departed := self._cluster.departed):
             self._check_peers(departed)
         shards = zip(*arguments, strict=True)
@@ -115,6 +119,8 @@ class PjrtExecutable(Executable):
         if not self._is_plain:
             return self.run_flat([handles])[0]
         check_not_forked()
+        if _is_time_to_collect():
+            collect_garbage()
         results: list[Any] = self._start(handles).consume_with_handlers(self._handlers)
         return results
 

@@ -338,6 +338,11 @@ class TupleBuffer(Buffer):
     def destructure(self) -> list[Buffer]:
         return [element._share() for element in self._elements()]
 
+    def _share(self) -> Buffer:
+        with ownership_lock:
+            self._check_alive("the buffer")
+            return TupleBuffer(self._placement, [element._share() for element in self.handle])
+
     def _elements(self) -> tuple[Buffer, ...]:
         elements: tuple[Buffer, ...] = self.handle
         self._settle()
