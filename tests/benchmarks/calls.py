@@ -7,6 +7,25 @@ from measuring import check, race, timed
 import xlacore as xc
 
 
+def donating_loops(data):
+    """The step of a training loop: two results, which the next step takes over."""
+    b = xc.ComputationBuilder("step")
+    x, y = b.ParameterFromNumpy(data), b.ParameterFromNumpy(data)
+    options = xc.CompileOptions(donated_arguments=[0, 1])
+    executable = b.Build(b.Tuple(-x, -y), "cpu").Compile(compile_options=options)
+    function = jax.jit(lambda x, y: (-x, -y), donate_argnums=(0, 1))
+    buffers = [executable.backend.buffer_from_pyval(data) for _ in range(2)]
+    arrays = [jax.numpy.array(data) for _ in range(2)]
+
+    def ours():
+        buffers[:] = executable.Execute(buffers).destructure()
+
+    def theirs():
+        arrays[:] = function(*arrays)
+
+    return ours, theirs
+
+
 def run(settings):
     data = np.arange(8, dtype=np.float32)
     b = xc.ComputationBuilder("add")
@@ -28,6 +47,7 @@ def run(settings):
             lambda: np.asarray(function(data, data)),
         ),
     }
+    pairs["a donating loop"] = donating_loops(data)
     for label, (ours, theirs) in pairs.items():
         own, peer = race({0: timed(ours, 200), 1: timed(theirs, 200)}, settings.seconds).values()
         print(f"{label:24}{own * 1e6:7.2f} us against {peer * 1e6:7.2f} us: {own / peer:.2f}")

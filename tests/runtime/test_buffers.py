@@ -144,3 +144,26 @@ def test_a_copy_of_a_tuple_is_refused_once_an_element_is_donated(backend):
     compile_with(negate, backend, donated_arguments=[0]).Execute([element])
     with pytest.raises(xc.ArgumentError, match="was donated"):
         copy.copy(whole)
+
+
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_a_donated_buffer_really_lends_its_memory(as_tuple):
+    cpu, x = xc.get_local_backend("cpu"), np.ones(100_000, "f4")
+    program = build(
+        lambda b, p: (-(b.GetTupleElement(p, 0) if as_tuple else p),), (x,) if as_tuple else x
+    )
+    step, state = compile_with(program, cpu, donated_arguments=[0]), cpu.buffer_from_pyval(x)
+    addresses = set()
+    for _ in range(3):
+        (state,) = step.Execute([cpu.make_tuple([state]) if as_tuple else state]).destructure()
+        state.block_host_until_ready()
+        addresses.add(state.handle.unsafe_buffer_pointer())
+    assert len(addresses) == 1
+    assert_same(state.to_py(), -x)
+
+
+def test_a_tuple_forgets_the_elements_that_it_gave_out(backend):
+    whole = backend.buffer_from_pyval((np.float32(1),))
+    for _ in range(1000):
+        (element,) = whole.destructure()
+    assert len(element._sharers) < 20

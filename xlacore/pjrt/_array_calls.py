@@ -51,8 +51,8 @@ class ArrayCalls:
             else:
                 slot[...] = arrays[index]
         results = run(handles)
+        results[0].block_until_ready()  # they become ready, or fail, together
         for index, read in enumerate(self._readers):
-            results[index].block_until_ready()
             results[index] = read(memoryview(results[index]))
         self._idle_stages.append(stage)  # only now is it certain that no run is reading it
         return results

@@ -320,4 +320,4 @@ def identity_module(type: TensorType) -> Module:
 
 def _join(elements: list[Buffer], device: Device) -> Buffer:
     shape = Shape.tuple_shape([element.shape() for element in elements])
-    return TupleBuffer(device._placement(shape), elements)
+    return TupleBuffer(device._placement(shape), tuple(elements))

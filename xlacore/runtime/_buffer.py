@@ -34,6 +34,9 @@ T = TypeVar("T")
 ownership_lock = freed_by_fork(threading.RLock())
 """Held while a buffer gains or loses its handle."""
 
+_DONATED = "donated to an earlier run; use that run's result"
+_SHARES_BETWEEN_SWEEPS = 16
+
 
 def _giving(handle: Any) -> Callable[[], Any]:
     return lambda: handle
@@ -43,7 +46,27 @@ def _count_references(get: Callable[[], Any]) -> int:
     return sys.getrefcount(get())
 
 
-_SOLE_REFERENCE = _count_references(_giving(object()))
+def _count_listed(handles: list[Any], position: int) -> int:
+    return sys.getrefcount(handles[position])
+
+
+_SOLE_REFERENCE, _SOLE_LISTED = _count_references(_giving(object())), _count_listed([object()], 0)
+
+
+def donate_in_place(buffers: Sequence[Buffer], handles: list[Any], positions: list[int]) -> bool:
+    """Make the `handles` at `positions` a run's to overwrite, or return False in a rare case."""
+    if len(handles) > 1 and len(set(map(id, handles))) < len(handles):
+        return False
+    with ownership_lock:
+        for position in positions:
+            if buffers[position]._usable_as is None or buffers[position]._is_exposed:
+                return False
+        for position in positions:
+            buffers[position]._give_away()
+    for position in positions:
+        if _count_listed(handles, position) > _SOLE_LISTED:  # see `_donation_getter`
+            handles[position] = buffers[position]._own_copy(handles[position])
+    return True
 
 
 class Buffer(abc.ABC):
@@ -58,7 +81,7 @@ class Buffer(abc.ABC):
     """The placement, while the handle can go straight to a run."""
     _deleted_by: str | None = None
     _await_handle: Callable[[], Any] | None = None
-    _sharers: weakref.WeakSet[Buffer] | None = None
+    _sharers: list[weakref.ref[Buffer]] | None = None
     _is_exposed = False
     """Whether another library may be using the memory, so that no run may overwrite it."""
 
@@ -230,7 +253,7 @@ class Buffer(abc.ABC):
     def _expose(self) -> Any:
         """Note that another library is about to see the memory, and return the handle."""
         with ownership_lock:
-            for owner in self._sharers or [self]:
+            for owner in self._owners():
                 owner._is_exposed = True
             return self._live_handle()
 
@@ -288,13 +311,23 @@ class Buffer(abc.ABC):
     def _share(self) -> Buffer:
         """Return a second owner of the same data."""
         with ownership_lock:
-            self._check_alive("the buffer")
+            if self._deleted_by is not None:
+                self._check_alive("the buffer")
             if self._sharers is None:
-                self._sharers = weakref.WeakSet([self])
-            twin = object.__new__(type(self))
-            vars(twin).update(vars(self))
-            self._sharers.add(twin)
+                self._sharers = [weakref.ref(self)]
+            elif len(self._sharers) % _SHARES_BETWEEN_SWEEPS == 0:
+                self._sharers[:] = map(weakref.ref, self._owners())
+            twin = type(self)(self._placement, self.handle)
+            twin._sharers, twin._is_exposed = self._sharers, self._is_exposed
+            if self._usable_as is None:
+                twin._usable_as, twin._await_handle = None, self._await_handle
+            self._sharers.append(weakref.ref(twin))
             return twin
+
+    def _owners(self) -> list[Buffer]:
+        if self._sharers is None:
+            return [self]
+        return [owner for reference in self._sharers if (owner := reference()) is not None]
 
     def _invalidate(self, cause: str) -> None:
         with ownership_lock:
@@ -305,8 +338,10 @@ class Buffer(abc.ABC):
         del handle  # freeing may take long, and other threads want the lock
 
     def _give_away(self) -> None:
-        for owner in list(self._sharers or [self]):
-            owner._invalidate("donated to an earlier run; use that run's result")
+        """The caller holds the lock, and the handle."""
+        for owner in self._owners():
+            owner._deleted_by = owner._deleted_by or _DONATED
+            owner._usable_as = owner._await_handle = owner.handle = None
 
     def _leaves(self) -> list[Buffer]:
         return [self]
@@ -314,9 +349,6 @@ class Buffer(abc.ABC):
 
 class TupleBuffer(Buffer):
     """Tuples exist in the core alone. The handle is the tuple of the elements."""
-
-    def __init__(self, placement: Placement, elements: Sequence[Buffer]) -> None:
-        super().__init__(placement, tuple(elements))
 
     def read_array(self) -> Array:
         raise XlaTypeError(f"a buffer of {self.shape()} is not an array; use to_py()")
@@ -341,11 +373,15 @@ class TupleBuffer(Buffer):
     def _share(self) -> Buffer:
         with ownership_lock:
             self._check_alive("the buffer")
-            return TupleBuffer(self._placement, [element._share() for element in self.handle])
+            twin = TupleBuffer(self._placement, tuple([part._share() for part in self.handle]))
+            if self._await_handle is not None:  # an empty tuple that waits for a run's effects
+                twin._await_handle = self._await_handle
+            return twin
 
     def _elements(self) -> tuple[Buffer, ...]:
         elements: tuple[Buffer, ...] = self.handle
-        self._settle()
+        if self._usable_as is None or self._await_handle is not None:
+            self._settle()
         return elements
 
     def _leaves(self) -> list[Buffer]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -24,7 +23,7 @@ from xlacore.ir._shape import Shape, leaf_type, nested_shape, shape_of
 from xlacore.ir._trees import flat_tree, unflatten
 from xlacore.runtime import _background, _saving
 from xlacore.runtime._background import Handles
-from xlacore.runtime._buffer import Buffer, TupleBuffer, ownership_lock
+from xlacore.runtime._buffer import Buffer, TupleBuffer, donate_in_place, ownership_lock
 from xlacore.runtime._device import Device, DeviceAssignment
 from xlacore.runtime._inspection import HloModule, MemoryStats, SupportsInspection
 from xlacore.runtime._options import CompileOptions
@@ -74,13 +73,16 @@ class Executable(abc.ABC):
             for device in self._local
         ]
         self._lone_result = None if result_shape.is_tuple() else self._result_placements[0][0]
+        is_flat_tuple = signature.result_tree == flat_tree(len(signature.result_shards))
+        first = self.local_devices()[0]
+        self._flat_result = first._placement(result_shape) if is_flat_tuple else None
+        self._donated = signature.donated
         self._row_major_arguments = [shape_of(leaf_type(s)) for s in signature.argument_shards]
         # Arguments with exactly these placements need no further check and no conversion.
         self._direct_placements = None
         is_flat = signature.argument_trees == flat_tree(len(signature.argument_shards))
-        if self._is_single and is_flat and not self._has_feeds and not signature.donated:
-            (device,) = self._local
-            self._direct_placements = [device._placement(s) for s in signature.argument_shards]
+        if self._is_single and is_flat and not self._has_feeds:
+            self._direct_placements = [first._placement(s) for s in signature.argument_shards]
 
     # What a plugin fills in.
 
@@ -127,14 +129,22 @@ class Executable(abc.ABC):
                 placements.append(buffer._usable_as)
         except (AttributeError, TypeError):
             placements.append(None)
-        if placements == self._direct_placements and isinstance(arguments, _SEQUENCES):
+        if (
+            placements == self._direct_placements
+            and isinstance(arguments, _SEQUENCES)
+            and (not self._donated or donate_in_place(arguments, handles, self._donated))
+        ):
             try:
                 results = self._run_single(handles)
             except Exception as error:
                 self._fail(error)
             if self._lone_result is not None and len(results) == 1:
                 return self.backend.buffer_class(self._lone_result, results[0])
+            if self._flat_result is not None and len(results) == len(self._result_placements[0]):
+                elements = map(self.backend.buffer_class, self._result_placements[0], results)
+                return TupleBuffer(self._flat_result, tuple(elements))
             return self._nesters[0](iter(self._wrap(results, 0)))
+        handles.clear()  # a handle that is still held here could be donated only as a copy
         if not self._is_single:
             raise ArgumentError(
                 f"{self._signature.name} runs on {self.num_replicas()} replicas by "
@@ -293,7 +303,7 @@ class Executable(abc.ABC):
     def _donate(self, buffers: list[list[Buffer]]) -> None:
         donors = [(flat, index) for flat in buffers for index in self._signature.donated]
         for flat, index in donors:
-            owners = flat[index]._sharers or [flat[index]]
+            owners = flat[index]._owners()
             if sum(buffer in owners for buffer in flat) > 1:
                 raise ArgumentError(
                     f"a buffer of {flat[index].shape()} is donated to {self._signature.name} "
@@ -360,10 +370,8 @@ def _nester(shape: Shape, device: Device) -> Callable[[Iterator[Buffer]], Buffer
     if not shape.is_tuple():
         return next
     placement, elements = device._placement(shape), shape.tuple_shapes()
-    if not any(element.is_tuple() for element in elements):
-        return lambda flat: TupleBuffer(placement, tuple(itertools.islice(flat, len(elements))))
     nesters = [_nester(element, device) for element in elements]
-    return lambda flat: TupleBuffer(placement, [nest(flat) for nest in nesters])
+    return lambda flat: TupleBuffer(placement, tuple([nest(flat) for nest in nesters]))
 
 
 def _pick(run: _background.Run, device_index: int, index: int) -> Any:
