@@ -145,7 +145,7 @@ def test_counting_the_steps_of_a_loop(loop, count):
         (lambda b, state, matrix: matrix @ state, (9,)),
         (lambda b, state, matrix: state @ matrix, (9,)),
         (lambda b, state, matrix: state @ matrix, (1, 9)),
-        (lambda b, state, matrix: matrix @ (matrix @ state), (9, 1)),
+        (lambda b, state, matrix: matrix @ state - matrix @ -state, (9, 1)),
     ],
 )
 def test_small_products_in_a_loop(step, dims):
@@ -157,11 +157,20 @@ def test_small_products_in_a_loop(step, dims):
     )
 
 
-def test_a_matrix_that_changes_is_multiplied_as_it_is():
-    def step(b, matrix, vector):
-        return matrix + matrix @ vector
-
-    module = build(lambda b, x, y: counted(b, step, x, y), "f32[16,16]", "f32[16]").computation
+@pytest.mark.parametrize(
+    ("step", "shapes"),
+    [
+        (lambda b, matrix, vector: matrix + matrix @ vector, ["f32[16,16]", "f32[16]"]),
+        (lambda b, vector, matrix: matrix @ b.Tanh(matrix @ vector), ["f32[16]", "f32[16,16]"]),
+        (
+            lambda b, rows, matrix: rows + b.Slice(rows, [0, 0], [1, 16]) @ matrix,
+            ["f32[99,16]", "f32[16,16]"],
+        ),
+    ],
+    ids=["the matrix changes", "it feeds another", "it is broadcast"],
+)
+def test_a_product_that_is_left_as_it_is(step, shapes):
+    module = build(lambda b, x, y: counted(b, step, x, y), *shapes).computation
     assert loops.spell_out_small_products(module) is module
 
 

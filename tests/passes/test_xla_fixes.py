@@ -160,6 +160,10 @@ EXTREMES = {
         b.Min(b.Reduce(x, 0, SUM, [0]), 1) + b.Iota("f32", 64), 0, SUM, [0]
     ),
     "after a sum": lambda b, x: b.Max(b.Sub(x, b.Reduce(x, 0, SUM, [1]), [0]), 0),
+    "before a product": lambda b, x: b.DotGeneral(
+        b.Max(x, 0), np.ones((64, 64), "f4"), (([1], [1]), ([0], [0]))
+    ),
+    "in disguise": lambda b, x: b.Reduce(x, -np.inf, reducer(lambda b, x, y: b.Max(x, y) * 1), [1]),
     "with its identity": lambda b, x: b.Reduce(b.Max(-np.inf, x), 0, SUM, [0]),
 }
 
@@ -210,3 +214,8 @@ def test_a_scatter_into_a_slice_is_spread_only_if_that_sticks_out(column, is_spr
     assert (indices.scatter_partial_windows(module) is not module) == is_spread
     for row in [1], [2]:
         assert_same(*(computation.Compile(backend=name)(x, row) for name in ("cpu", "interpreter")))
+
+
+def test_bytes_wrap_before_a_product_of_vectors():
+    x, ones = np.full(4096, 100, "i1"), np.ones(4096, "f4")
+    assert run("cpu", lambda b, x, y: b.ConvertElementType(x + x, "f32") @ y, x, ones) == -56 * 4096

@@ -106,6 +106,15 @@ def test_a_comparator_that_has_no_key_is_left_to_xla():
     assert sort_with_numpy(module) is module
 
 
+@pytest.mark.parametrize(("start", "is_left"), [(0, True), (100, False)])
+def test_the_largest_few_are_left_to_xla(start, is_left):
+    descending = build(ORDERS["total, swapped"], "f32[]", "f32[]")
+    program = build(
+        lambda b, x: b.SliceInDim(b.Sort(x, 1, descending), start, start + 5, 1, 1), keys("f4")
+    )
+    assert (sort_with_numpy(program.computation) is program.computation) == is_left
+
+
 def test_the_argument_is_sorted_in_place_only_if_donated():
     data, cpu = keys("i4"), xc.get_local_backend("cpu")
     program, argument = build(lambda b, x: b.Sort(x), data), cpu.buffer_from_pyval(data)

@@ -1,5 +1,6 @@
 import concurrent.futures
 import datetime
+import os
 
 import ml_dtypes
 import numpy as np
@@ -220,3 +221,17 @@ def test_bad_registrations(name, target, cause):
 def test_bad_calls(more, cause):
     with pytest.raises(xc.XlaError, match=cause):
         build(calling(np.negative, **more), GRID)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_on_one_core_a_call_may_run_another_program_while_its_operand_is_computed():
+    code = """
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        x, cpu = np.eye(1024, dtype="f4"), xc.get_local_backend("cpu")
+        square = build(lambda b, x: x @ x, x).Compile(backend=cpu)
+        xc.register_custom_call_target("nested", square)
+        outer = build(lambda b, x: b.CustomCall("nested", [x], b.GetShape(x)), x).Compile(backend=cpu)
+        assert_same(outer.Execute([square.Execute([cpu.buffer_from_pyval(x)])]).to_py(), x)
+    """
+    run_python(code, timeout=30)

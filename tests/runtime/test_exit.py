@@ -40,11 +40,14 @@ start(loop(lambda b, x: b.CrossReplicaSum(spin(b, x)), x=LARGE), 1, 2, x=LARGE)
 
 DAEMONS = """
 small, large = (build(spin, x).Compile(backend=backend) for x in (SMALL, LARGE))
+keys = np.arange(2**18, 0, -1, "i4")
+sorting = build(lambda b, x: b.Sort(x), keys).Compile(backend=backend)
 calling = build(begin, SMALL).Compile(backend=backend)
 for action in (
     lambda: small(SMALL),
     lambda: large(LARGE),
     lambda: calling(SMALL),
+    lambda: sorting(keys),
     lambda: small.ExecuteOnLocalDevices([[backend.buffer_from_pyval(SMALL)]])[0].delete(),
     lambda: build(spin, SMALL).Compile(backend=backend),
 ):

@@ -45,10 +45,13 @@ def halt_threads_at_exit() -> None:
 def _halt_other_threads() -> None:
     told = {threading.get_ident()}
     deadline = time.monotonic() + _MOST_SECONDS
-    while len(frames := sys._current_frames()) > 1 and time.monotonic() < deadline:
-        for ident in frames.keys() - told:
-            raise_in_thread(ident, _Halt)
-            told.add(ident)
+    while len(sys._current_frames()) > 1 and time.monotonic() < deadline:
+        for thread in threading.enumerate():
+            # A worker of XLA's has to finish its callback, since another thread may wait for that.
+            is_pythons = not isinstance(thread, threading._DummyThread)
+            if is_pythons and thread.ident is not None and thread.ident not in told:
+                raise_in_thread(thread.ident, _Halt)
+                told.add(thread.ident)
         time.sleep(_POLL_SECONDS)
         if not _any_may_be_in_jaxlib():
             return

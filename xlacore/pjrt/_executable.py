@@ -128,6 +128,9 @@ class PjrtExecutable(Executable):
         """Wait for the end, since XLA aborts if Python shuts down under a callback."""
         try:
             with self._feeds.run() if self._feeds else contextlib.nullcontext():
+                # Or the callback would run on a worker of XLA's, which may be its only one.
+                for argument in arguments:
+                    argument.block_until_ready()
                 run = self._loaded.execute_sharded(arguments, with_tokens=True)
                 run.consume_token().block_until_ready()
                 if self._is_single:

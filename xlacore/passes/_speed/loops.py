@@ -12,6 +12,7 @@ from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 _MOST_OPS_TO_REPEAT = 200
 _LEAST_STEPS = 4
 _LEAST_GRID_ELEMENTS = 4096
+_MOST_ROLLS = 4  # with more, XLA fuses the two steps into one slow loop
 _MOST_PRODUCTS = 4
 _TERMS = range(4, 65)
 _COLUMNS = range(8, 129)
@@ -39,6 +40,8 @@ def _is_stencil(body: Region) -> bool:
     grids = {old for old, new in pairs if old is not new and old.type.size >= _LEAST_GRID_ELEMENTS}
     if any(op.regions and op.name != "stablehlo.reduce_window" for op in body.operations):
         return False
+    if sum(op.name == "stablehlo.concatenate" for op in body.operations) > _MOST_ROLLS:
+        return False
     shifts = ("stablehlo.pad", "stablehlo.reduce_window", "stablehlo.slice")
     return any(op.name in shifts and op.operands[0] in grids for op in body.operations)
 
@@ -51,7 +54,7 @@ def spell_out_small_products(op: Operation, emit: Rewriter) -> Replacement:
     fixed = {old: outer for old, new, outer in triples if old is new}
     fixed.update((value, value) for value in body.captures)
     products = [inner for inner in body.operations if _factors(inner, fixed)]
-    if not 0 < len(products) <= _MOST_PRODUCTS:
+    if not 0 < len(products) <= _MOST_PRODUCTS or _would_be_repeated(products, body):
         return None
     inner = Emitter()
     values = {argument: Value(argument.type) for argument in body.arguments}
@@ -67,6 +70,20 @@ def spell_out_small_products(op: Operation, emit: Rewriter) -> Replacement:
         values.update(zip(step.results, results, strict=True))
     new = inner.region(*([values.get(v, v) for v in own] for own in (body.arguments, body.results)))
     return emit.again(op, *op.operands, regions=[condition, new])
+
+
+def _would_be_repeated(products: Sequence[Operation], body: Region) -> bool:
+    """Fused into a larger array or another product, a sum is computed anew for each element."""
+    derived: set[Value] = set()
+    for op in body.operations:
+        if op.name == "stablehlo.dynamic_update_slice":  # it writes a row of the outputs
+            continue
+        sizes = [value.type.size for value in op.operands if value in derived]
+        if sizes and (op in products or any(r.type.size > max(sizes) for r in op.results)):
+            return True
+        if sizes or op in products:
+            derived.update(op.results)
+    return False
 
 
 def _used(op: Operation, values: dict[Value, Value]) -> dict[Value, Value]:

@@ -44,6 +44,7 @@ def _reductions_to_shrink(module: Module, spare_long_axes: bool) -> set[Value]:
         return set()
     stored: dict[Value, int] = {}  # the size of the largest array in memory that a value comes from
     unfusable: set[Value] = set()  # for YNNPACK, which would have XLA write them out
+    producers = {result: op for op in module.walk() for result in op.results}
     chosen = set()
     for op in module.walk():
         sizes = [stored.get(value, value.type.size) for value in op.operands]
@@ -62,6 +63,8 @@ def _reductions_to_shrink(module: Module, spare_long_axes: bool) -> set[Value]:
             operand, result = op.operands[0], op.results[0]
             if operand.type.size < max(_LEAST_ELEMENTS, _LEAST_GROWTH * sizes[0]):
                 continue
+            if _is_matrix_product(op, producers):
+                continue
             if operand.type.size <= _MOST_TERMS * result.type.size:  # it will be elementwise
                 stored[result] = sizes[0]
                 unfusable.add(result)
@@ -69,6 +72,15 @@ def _reductions_to_shrink(module: Module, spare_long_axes: bool) -> set[Value]:
                 continue
             chosen.add(result)
     return chosen
+
+
+def _is_matrix_product(reduce: Operation, producers: dict[Value, Operation]) -> bool:
+    """YNNPACK is fast at one that is spelled with broadcasts, unless it sums the last axis."""
+    terms, axes = reduce.operands[0], reduce.attributes["dimensions"]
+    product = producers.get(terms)
+    if not product or product.name != "stablehlo.multiply" or terms.type.rank - 1 in axes:
+        return False
+    return all(value in producers and producers[value].name in _VIEWS for value in product.operands)
 
 
 def _takes_rows(gather: Operation) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._effects import live_operations
 from xlacore.ir._emitter import Emitter, binary_region
-from xlacore.ir._graph import OpaqueAttribute, Operation, Region, Value
+from xlacore.ir._graph import Module, OpaqueAttribute, Operation, Region, Value
 from xlacore.ir._sort_keys import SortKey, sort_key
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
@@ -31,15 +31,33 @@ _IN_PLACE = OpaqueAttribute(
 Branch = Callable[[Rewriter], Sequence[Value]]
 
 
-@rewrites("stablehlo.sort")
-def sort_with_numpy(op: Operation, emit: Rewriter) -> Replacement:
+def sort_with_numpy(module: Module) -> Module:
     """XLA calls a comparator for each pair, where NumPy compares 16 pairs at once."""
+    if "stablehlo.sort" not in module.op_names:
+        return module
+    used_whole = {value for function in module.functions for value in function.body.results}
+    for op in module.walk():
+        if op.name != "stablehlo.slice" or any(op.attributes["start_indices"]):
+            used_whole.update(op.operands)
+        used_whole.update(value for region in op.regions for value in region.results)
+
+    def replace(op: Operation, emit: Rewriter) -> Replacement:
+        return _replace(op, emit, is_cut_short=used_whole.isdisjoint(op.results))
+
+    return rewrites("stablehlo.sort")(replace)(module)
+
+
+def _replace(op: Operation, emit: Rewriter, is_cut_short: bool) -> Replacement:
     type, (comparator,) = op.operands[0].type, op.regions
     axis = op.attributes["dimension"] % type.rank
     if type.size < _LEAST_ELEMENTS or type.dims[axis] not in _LENGTHS or not _is_scalar(comparator):
         return None
     key = sort_key(comparator)
     if key is None or key.value.type.element.name not in _KEY_TYPES:
+        return None
+    is_total = key.is_total_order or key.value.type.kind != "float"
+    is_top_k = is_cut_short and key.is_descending and is_total and axis == type.rank - 1
+    if is_top_k and type.dtype == np.float32:  # XLA sees that too, and then sorts nothing
         return None
     order = [*(other for other in range(type.rank) if other != axis), axis]
     moved = [type.dims[other] for other in order]

@@ -2,6 +2,7 @@
 
 from xlacore.ir._emitter import binary_region
 from xlacore.ir._graph import CPU_FLAGS, Module, Operation, Value
+from xlacore.ir._ops.checks import other_axes
 from xlacore.ir._signature import with_cpu_flag
 from xlacore.ir._types import TensorType
 from xlacore.passes._idioms import WIDE_FLOATS, fenced, float_reducer
@@ -13,6 +14,7 @@ FUSED_BY_YNNPACK = {"stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.do
 _LEAST_RANK_THAT_CRASHES = 7
 _LEAST_ELEMENTS_HANDED_OVER = 4096
 _REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
+_NORMALISATIONS = ("stablehlo.batch_norm_grad", "stablehlo.batch_norm_training")
 _CAN_OVERFLOW = {
     f"stablehlo.{name}" for name in "abs add convert divide multiply negate power subtract".split()
 }
@@ -30,7 +32,7 @@ def keep_high_ranks_from_ynnpack(module: Module) -> Module:
 
 def keep_bytes_from_ynnpack(module: Module) -> Module:
     """YNNPACK takes 8-bit integers for quantized ones: it saturates, and rounds to the nearest."""
-    if module.op_names.isdisjoint(_REDUCTIONS) or not any(map(_is_byte, module.types)):
+    if not any(map(_is_byte, module.types)):
         return module
     computes = any(
         op.name in _CAN_OVERFLOW and _is_byte(op.results[0].type) for op in module.walk()
@@ -45,18 +47,42 @@ def _is_byte(type: TensorType) -> bool:
 
 def keep_nans_in_extremes(module: Module) -> Module:
     """YNNPACK's maximum and minimum drop NaN, in a reduction and in the ops next to one."""
-    if module.op_names.isdisjoint(_IDENTITIES) or module.op_names.isdisjoint(_REDUCTIONS):
+    is_off = YNNPACK_FLAG in module.attributes.get(CPU_FLAGS, ())
+    if is_off or module.op_names.isdisjoint(_IDENTITIES):
         return module
-    if YNNPACK_FLAG in module.attributes.get(CPU_FLAGS, ()):
-        return module
-    return _keep_nans(module) if any(map(_is_handed_over, module.walk())) else module
+    handed_over = list(filter(_is_handed_over, module.walk()))
+    if any(map(_is_beyond_mending, handed_over)):
+        return with_cpu_flag(module, YNNPACK_FLAG, "")
+    return _keep_nans(module) if handed_over else module
 
 
 def _is_handed_over(op: Operation) -> bool:
-    if op.name not in _REDUCTIONS:
+    if op.name not in _REDUCTIONS and op.name not in _NORMALISATIONS and not _is_thin_product(op):
         return False
-    type = op.operands[0].type
-    return type.is_static and type.size >= _LEAST_ELEMENTS_HANDED_OVER
+    types = (operand.type for operand in op.operands)
+    return any(not type.is_static or type.size >= _LEAST_ELEMENTS_HANDED_OVER for type in types)
+
+
+def _is_thin_product(op: Operation) -> bool:
+    """XLA may turn a product with a vector into a multiplication and a reduction."""
+    if op.name != "stablehlo.dot_general":
+        return False
+    for side, operand in zip(("lhs", "rhs"), op.operands, strict=True):
+        used = (op.attributes[f"{side}_{role}_dimensions"] for role in ("batching", "contracting"))
+        free = other_axes(operand.type.rank, sum(used, ()))
+        if all(operand.type.dims[axis] == 1 for axis in free):
+            return True
+    return False
+
+
+def _is_beyond_mending(op: Operation) -> bool:
+    """Whether it has dynamic sizes, or a reducer that XLA might simplify to a plain extreme."""
+    if not all(operand.type.is_static for operand in op.operands):
+        return True
+    if op.name not in _REDUCTIONS or len(op.results) > 1 or float_reducer(op):
+        return False
+    names = {inner.name for inner in op.regions[0].walk()}
+    return op.results[0].type.kind == "float" and not names.isdisjoint({*_IDENTITIES, "func.call"})
 
 
 @rewrites(*_IDENTITIES, *_REDUCTIONS)
