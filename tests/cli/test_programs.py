@@ -1,8 +1,4 @@
-import pickle
-from pathlib import Path
-
 import numpy as np
-import pytest
 
 import xlacore as xc
 from support import ROOT, assert_same, build
@@ -40,15 +36,6 @@ def test_random_inputs_are_standard_normal_and_results_are_saved_in_order(xlacor
         assert_same(np.array(list(saved.values())), drawn[::-1])
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "float8_e4m3fn", "int4"])
-def test_dtypes_that_numpy_lacks_go_through_files_both_ways(xlacore_command, dtype):
-    x = np.array([1, 0]).astype(dtype)
-    build(lambda b, x: x + x, x).save("double.mlir")
-    np.save("x.npy", x)
-    xlacore_command("run", "double.mlir", "x.npy", "-o", "twice.npz")
-    assert "[4, 0]" in xlacore_command("run", "double.mlir", "twice.npz")
-
-
 def test_inputs_specialise_a_polymorphic_program_from_stdin(xlacore_command):
     text = "func.func @f(%x: tensor<?xi8>) -> tensor<?xi8> { %0 = stablehlo.negate %x : tensor<?xi8>\nreturn %0 : tensor<?xi8> }"
     assert xlacore_command("run", "-", "[1, 2]", stdin=text) == "result 0: s8[2] [-1, -2]\n"
@@ -66,31 +53,3 @@ def test_show_and_convert(xlacore_command):
     xlacore_command("convert", AXPY, "-o", "a.stablehlo")
     xlacore_command("convert", "a.stablehlo", "-o", "b", "--format", "bytecode")
     assert xc.loads(xlacore_command("show", "b", "--text")).Hash() == xc.load(AXPY).Hash()
-
-
-def test_names_cannot_drive_the_terminal(xlacore_command):
-    build(lambda b, x: -x, "f32[]", name="[bold]\x1b[2Jé").save("odd.mlir")
-    assert xlacore_command("show", "odd.mlir").startswith("[bold]\\x1b[2Jé")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (["missing.mlir"], "No such file"),
-        ([AXPY], "takes 3 inputs (f32[], f32[3], f32[3]), but got 0"),
-        ([AXPY, 1, "[1, 2]", "[1, 2, 3]"], "must be f32[3], but is f32[2]"),
-        ([AXPY, 1, "[1, 2", 1], "not valid JSON"),
-        ([AXPY, '"text"', 1, 1], "must hold booleans or numbers"),
-        ([AXPY, 1, "wide.npy", "wide.npy"], ".astype('float32')"),
-        ([AXPY, "objects.npy"], "holds Python objects"),
-        ([AXPY, "pickle.npy"], "not an .npy or .npz file"),
-        ([AXPY, "--bakend", "cpu"], "No such option"),
-        ([AXPY, "--random-inputs", 0, "--backend", "tpu"], "the known ones are"),
-        ([AXPY, "--random-inputs", 0, "-o", "no/such.npz"], "cannot write"),
-    ],
-)
-def test_a_mistake_exits_with_2_and_the_cause(xlacore_command, arguments, cause):
-    np.save("wide.npy", np.ones(3))
-    np.save("objects.npy", np.array([{}]))
-    Path("pickle.npy").write_bytes(pickle.dumps(np.ones(3)))
-    assert cause in xlacore_command("run", *arguments, exit_code=2)

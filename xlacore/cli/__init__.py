@@ -1,5 +1,8 @@
 """The ``xlacore`` command."""
 
+import contextlib
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -22,15 +25,32 @@ _ERROR = 2
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exiting_on_errors(ctx):  # --help and --version print here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with exiting_on_ctrl_c():
-                return super().invoke(ctx)
-        except (XlaError, MemoryError) as error:
-            click.echo(f"error: {printable(str(error) or 'out of memory')}", err=True)
-            ctx.exit(_ERROR)
-        except KeyboardInterrupt:
-            ctx.exit(INTERRUPTED)
+        with _exiting_on_errors(ctx), exiting_on_ctrl_c():
+            return super().invoke(ctx)
+
+
+@contextlib.contextmanager
+def _exiting_on_errors(ctx: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except (XlaError, MemoryError, OSError) as error:
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
+            with contextlib.suppress(OSError):
+                click.echo(f"error: {printable(str(error) or 'out of memory')}", err=True)
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, and complain
+                with contextlib.suppress(OSError):
+                    stream.close()
+        ctx.exit(_ERROR)
+    except KeyboardInterrupt:
+        ctx.exit(INTERRUPTED)
 
 
 @click.group(

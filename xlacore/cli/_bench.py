@@ -7,6 +7,7 @@ import click
 from xlacore.cli._common import (
     FOUND_A_DIFFERENCE,
     autotune_option,
+    echo,
     load_program,
     print_table,
     program_argument,
@@ -74,7 +75,7 @@ def bench(
     }
     print_table(list(columns), zip(*columns.values(), strict=True))
     if not all(agree):
-        click.echo("xlacore compare names the op on which two backends part")
+        echo("xlacore compare names the op on which two backends part")
         raise SystemExit(FOUND_A_DIFFERENCE)
 
 

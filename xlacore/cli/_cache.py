@@ -2,7 +2,7 @@
 
 import click
 
-from xlacore.cli._common import printable
+from xlacore.cli._common import echo
 from xlacore.ir._errors import ArgumentError
 from xlacore.runtime._cache import SWITCH_VARIABLE, Cache, is_enabled
 
@@ -21,7 +21,7 @@ def cache(action: str) -> None:
         sizes = [status.st_size for status in own.files().values()]
     except OSError as error:
         raise ArgumentError(f"cannot {action} {own.folder}: {error.strerror}") from None
-    click.echo(printable(f"folder: {own.folder}"))
-    click.echo(f"entries: {len(sizes)}")
-    click.echo(f"size: {sum(sizes) / 1e6:.1f} of {own.most_bytes / 1e6:g} MB")
-    click.echo("state: on" if is_enabled() else f"state: off, by {SWITCH_VARIABLE}")
+    echo(f"folder: {own.folder}")
+    echo(f"entries: {len(sizes)}")
+    echo(f"size: {sum(sizes) / 1e6:.1f} of {own.most_bytes / 1e6:g} MB")
+    echo("state: on" if is_enabled() else f"state: off, by {SWITCH_VARIABLE}")

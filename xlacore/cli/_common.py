@@ -1,8 +1,10 @@
 """What the commands share: naming a program, and writing to the terminal."""
 
+import io
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -15,7 +17,7 @@ from rich.text import Text
 from xlacore.computation import Computation, load
 from xlacore.conformance._isolation import DEFAULT_TIMEOUT
 from xlacore.formats._reading import read_program
-from xlacore.ir._errors import LoadError
+from xlacore.ir._errors import ArgumentError, LoadError
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -71,6 +73,8 @@ def with_progress(items: Iterable[T], total: int, label: str) -> Iterable[T]:
 def load_program(program: str, entry: str | None) -> Computation:
     if program == "-":
         return Computation(read_program(_read_stdin(), "<stdin>", entry))
+    if program.startswith("-") and not Path(program).exists():
+        raise click.NoSuchOption(program)
     return load(program, entry=entry)
 
 
@@ -81,6 +85,22 @@ def _read_stdin() -> bytes:
         return sys.stdin.buffer.read()
     except OSError as error:
         raise LoadError(f"cannot read <stdin>: {error.strerror}") from None
+
+
+def echo(output: str | bytes, nl: bool = True) -> None:
+    """Write to stdout: text made `printable`, and bytes as they are."""
+    _write(printable(output) if isinstance(output, str) else output, nl)
+
+
+def _write(output: str | bytes, nl: bool = True) -> None:
+    if sys.stdout is None:
+        raise ArgumentError("cannot write <stdout>: it is closed")
+    try:
+        click.echo(output, nl=nl)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ArgumentError(f"cannot write <stdout>: {error.strerror}") from None
 
 
 def printable(text: str) -> str:
@@ -100,8 +120,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(header, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout and sys.stdout.isatty() else _PIPED_WIDTH)
-    with console.capture() as captured:
-        console.print(table)
-    for line in captured.get().splitlines():
-        click.echo(line.rstrip())
+    is_terminal, text = bool(sys.stdout and sys.stdout.isatty()), io.StringIO()
+    width = None if is_terminal else _PIPED_WIDTH
+    Console(file=text, force_terminal=is_terminal, width=width).print(table)
+    for line in text.getvalue().splitlines():
+        _write(line.rstrip())

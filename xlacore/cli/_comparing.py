@@ -9,9 +9,9 @@ import click
 
 from xlacore.cli._common import (
     FOUND_A_DIFFERENCE,
+    echo,
     isolation_options,
     load_program,
-    printable,
     program_argument,
     split_backends,
     with_progress,
@@ -52,7 +52,7 @@ def _save(comparison: Comparison, path: Path) -> None:
         comparison.shrunk.save(path)
         write_arrays(inputs, comparison.shrunk_inputs)
         count = len(comparison.shrunk.computation.main.body.operations)
-        click.echo(printable(f"  shrunk to {count} op{'s' * (count != 1)}: {path} {inputs}"))
+        echo(f"  shrunk to {count} op{'s' * (count != 1)}: {path} {inputs}")
 
 
 @click.command(context_settings=ACCEPT_NEGATIVE_NUMBERS)
@@ -77,7 +77,7 @@ def compare(
 
     With no INPUT, the inputs are drawn at random.
     """
-    if shrink:
+    if shrink is not None:
         format_for(Path(shrink))
         check_writable(Path(shrink))
     computation = load_program(program, entry)
@@ -86,7 +86,7 @@ def compare(
     )
     with _pair(backends, raw, timeout) as pair:
         comparison = pair.compare(flat_program(computation, arguments), bool(shrink))
-    click.echo(printable(str(comparison)))
+    echo(str(comparison))
     if shrink:
         _save(comparison, Path(shrink))
     if comparison.is_failure:
@@ -122,10 +122,10 @@ def fuzz(backends: str, count: int, seed: int, output: str, raw: bool, timeout: 
             counts[comparison.verdict] += 1
             if comparison.is_failure:
                 findings += 1
-                click.echo(printable(f"program {index}: {comparison}".partition("\n")[0][:300]))
+                echo(f"program {index}: {comparison}".partition("\n")[0][:300])
                 with contextlib.suppress(OSError):  # saving then says what is wrong
                     Path(output).mkdir(parents=True, exist_ok=True)
                 _save(comparison, Path(output, f"{seed}-{index}.mlir"))
-    click.echo(f"{count} programs: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
+    echo(f"{count} programs: {', '.join(f'{n} {name}' for name, n in counts.most_common())}")
     if findings:
         raise click.exceptions.Exit(FOUND_A_DIFFERENCE)

@@ -7,13 +7,13 @@ import click
 
 from xlacore.cli._common import (
     autotune_option,
+    echo,
     load_program,
     print_table,
-    printable,
     program_argument,
 )
 from xlacore.computation import Computation
-from xlacore.formats._files import replacing
+from xlacore.formats._files import check_writable, replacing
 from xlacore.ir._errors import UnsupportedError
 from xlacore.ir._groups import grid_of
 from xlacore.runtime._backend import Backend
@@ -43,6 +43,7 @@ def compile_program(
     OUT.ptx gets the PTX, OUT.hlo the optimised HLO, and any other name a saved executable.
     """
     computation, path = load_program(program, entry), Path(output)
+    check_writable(path)
     options = CompileOptions() if replicas is None else CompileOptions(num_replicas=replicas)
     options.autotune = autotune
     chosen = _backend(computation, backend, target, replicas)
@@ -55,7 +56,7 @@ def compile_program(
         _write(path, "\n".join(module.to_string() for module in executable.get_hlo_modules()))
     else:
         executable.save(path)
-    click.echo(printable(f"compiled {computation.computation.name} for {chosen} to {path}"))
+    echo(f"compiled {computation.computation.name} for {chosen} to {path}")
     if isinstance(executable, SupportsInspection):
         needs = dataclasses.asdict(executable.get_compiled_memory_stats())
         rows = ((name.removesuffix("_size_in_bytes"), size) for name, size in needs.items())

@@ -8,7 +8,12 @@ from pathlib import Path
 
 import click
 
-from xlacore.cli._common import FOUND_A_DIFFERENCE, isolation_options, printable, with_progress
+from xlacore.cli._common import (
+    FOUND_A_DIFFERENCE,
+    echo,
+    isolation_options,
+    with_progress,
+)
 from xlacore.conformance import _html, _reports
 from xlacore.conformance._results import BackendReport, Outcome
 from xlacore.conformance._suite import Suite
@@ -139,9 +144,9 @@ def _print(report: BackendReport, in_full: bool) -> None:
     listed = [result for result in report.results if in_full or result.fails_the_run]
     for result in listed[:_MOST_FAILURES_LISTED]:
         detail = result.detail if in_full else result.detail.partition("\n")[0][:200]
-        click.echo(printable(f"{result.outcome}: {result.id}{f': {detail}' * bool(detail)}"))
+        echo(f"{result.outcome}: {result.id}{f': {detail}' * bool(detail)}")
         for name, text in result.evidence.items() if in_full else ():
-            click.echo(printable(f"\n{name}:\n{text}"))
+            echo(f"\n{name}:\n{text}")
     if len(listed) > _MOST_FAILURES_LISTED:
-        click.echo(f"... and {len(listed) - _MOST_FAILURES_LISTED} more; see --html or --json")
-    click.echo(printable("\n".join([*report.problems, report.summary()])))
+        echo(f"... and {len(listed) - _MOST_FAILURES_LISTED} more; see --html or --json")
+    echo("\n".join([*report.problems, report.summary()]))

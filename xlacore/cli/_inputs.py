@@ -78,7 +78,7 @@ def _read(text: str) -> Sequence[Any]:
 
 def _typed(value: Any, type: TensorType, what: str) -> Array:
     if isinstance(value, np.ndarray):
-        return as_array(restore_dtype(value, type.dtype), what)
+        return as_array(restore_dtype(value, type.dtype, what), what)
     return as_array_of(value, type.dtype, what)
 
 

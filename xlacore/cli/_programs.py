@@ -5,7 +5,13 @@ from pathlib import Path
 
 import click
 
-from xlacore.cli._common import load_program, one_line, print_table, printable, program_argument
+from xlacore.cli._common import (
+    echo,
+    load_program,
+    one_line,
+    print_table,
+    program_argument,
+)
 from xlacore.computation import Computation
 from xlacore.formats._writing import FORMATS, format_for, write_program
 from xlacore.ir._shape import without_layouts
@@ -20,12 +26,12 @@ from xlacore.ir._shape import without_layouts
 def show(program: str, entry: str | None, view: str | None, svg: str | None) -> None:
     """Print the signature and the op counts of PROGRAM, its text or its graph."""
     computation = load_program(program, entry)
-    if svg:
+    if svg is not None:
         computation.save(svg, "svg")
     if view == "text":
-        click.echo(printable(computation.GetStableHloText()), nl=False)
+        echo(computation.GetStableHloText(), nl=False)
     elif view:
-        click.echo(printable(write_program(computation.computation, view).decode().rstrip()))
+        echo(write_program(computation.computation, view).decode().rstrip())
     elif not svg:
         _summarize(computation)
 
@@ -34,7 +40,7 @@ def _summarize(computation: Computation) -> None:
     module, signature = computation.computation, computation.GetProgramShape()
     parameters = ", ".join(map(without_layouts, signature.parameter_shapes()))
     result = without_layouts(signature.result_shape())
-    click.echo(f"{one_line(module.name)}: ({parameters}) -> {result}\n")
+    echo(f"{one_line(module.name)}: ({parameters}) -> {result}\n")
     counts = collections.Counter(op.name for op in module.walk())
     print_table(("op", "count"), [*counts.most_common(), ("total", counts.total())])
 
@@ -50,6 +56,6 @@ def convert(program: str, entry: str | None, output: str, format: str | None) ->
     format = format or ("stablehlo" if output == "-" else format_for(Path(output)))
     computation = load_program(program, entry)
     if output == "-":
-        click.echo(write_program(computation.computation, format), nl=False)
+        echo(write_program(computation.computation, format), nl=False)
     else:
         computation.save(output, format)

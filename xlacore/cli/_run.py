@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-from xlacore.cli._common import autotune_option, load_program, program_argument
+from xlacore.cli._common import autotune_option, echo, load_program, program_argument
 from xlacore.cli._inputs import ACCEPT_NEGATIVE_NUMBERS, gather_inputs, input_arguments
 from xlacore.formats._arrays import check_array_file, write_arrays
 from xlacore.ir._dtypes import Array
+from xlacore.ir._errors import ArgumentError
 from xlacore.ir._trees import leaves
 from xlacore.ir._types import TOKEN, TensorType
 from xlacore.runtime._options import CompileOptions
@@ -37,15 +38,17 @@ def run(
     """
     computation = load_program(program, entry)
     module = computation.computation
-    if output:
+    if output == "-":
+        raise ArgumentError("arrays do not go to stdout; name an .npy or .npz file")
+    if output is not None:
         check_array_file(Path(output), sum(t != TOKEN for t in module.main.body.result_types))
     arguments, shapes = gather_inputs(module, inputs, seed)
     result = computation.Compile(shapes, CompileOptions(autotune=autotune), backend)(*arguments)
     arrays = [leaf for leaf in leaves(result) if leaf is not None]
-    for index, array in enumerate(arrays):
-        click.echo(f"result {index}: {TensorType(array.dtype, array.shape)} {_summary(array)}")
     if output:
         write_arrays(Path(output), arrays)
+    for index, array in enumerate(arrays):
+        echo(f"result {index}: {TensorType(array.dtype, array.shape)} {_summary(array)}")
 
 
 def _summary(array: Array) -> str:

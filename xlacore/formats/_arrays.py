@@ -34,10 +34,16 @@ def _read_npy(data: bytes) -> Array:
     return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
 
 
-def restore_dtype(array: Array, dtype: DType) -> Array:
+def restore_dtype(array: Array, dtype: DType, what: str) -> Array:
     """The files keep bf16, f8 and the like as raw bytes, so the reader must know the dtype."""
-    is_raw = array.dtype.type is np.void and array.dtype.names is None
-    return array.view(dtype) if is_raw and _stored_as(dtype) == array.dtype else array
+    if array.dtype.type is not np.void or array.dtype.names is not None:
+        return array
+    if array.dtype != _stored_as(dtype):
+        raise ArgumentError(
+            f"{what} must be {dtype}, but its file holds raw {array.itemsize}-byte elements, "
+            f"as of bf16 or f8; convert it with .astype('{dtype}') before saving"
+        )
+    return array.view(dtype)
 
 
 def write_arrays(path: Path, arrays: Sequence[Array]) -> None:
