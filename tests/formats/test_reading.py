@@ -1,3 +1,4 @@
+import gzip
 import io
 import pickle
 import re
@@ -7,17 +8,9 @@ import pytest
 
 import xlacore as xc
 from support import assert_same, build, compile_with, reducer
-
-V = "tensor<2xf32>"
-X = np.float32([1, -2])
-
-
-def main(body, parameters=f"%x: {V}", result=V, name="main"):
-    return f"func.func @{name}({parameters}) -> {result} {{\n{body}\n  return %r : {result}\n}}\n"
-
-
-DOUBLE = main(f"  %r = stablehlo.add %x, %x : {V}")
-DOUBLE_HLO = "HloModule m\nENTRY e {\n  x = f32[2] parameter(0)\n  ROOT r = f32[2] add(x, x)\n}\n"
+from texts import DOUBLE, DOUBLE_HLO, READABLE, V, X, main
+from xlacore._jaxlib import _mlir
+from xlacore.formats._writing import write_program
 
 
 @pytest.mark.parametrize("text", [DOUBLE, DOUBLE_HLO], ids=["stablehlo", "hlo"])
@@ -47,6 +40,15 @@ def test_text_as_editors_and_shells_save_it(text, encoding, newline):
             %r = stablehlo.multiply %x, %c : {V}""")
         + '{-# dialect_resources: { builtin: { two: "0x040000000000004000000040" } } #-}',
         DOUBLE_HLO.partition("\n")[2],
+        "unused { a = f32[] parameter(0) }\n  " + DOUBLE_HLO.partition("\n")[2],
+        f"/* ... */ {DOUBLE_HLO} // CHECK: ((({{...}}".replace(
+            "x)", 'x), metadata={op_name="..."}'
+        ),
+        f"// -----// IR Dump After CSE //----- //\n{DOUBLE}// CHECK: ENTRY (((",
+        f'#at = loc("a.py":1:2)\n!t = {V}\n' + main("%r = stablehlo.add %x, %x : !t loc(#at)"),
+        f"""\"func.func"() <{{function_type = ({V}) -> {V}, sym_name = "main"}}> ({{ ^bb0(%x: {V}):
+            %r = "stablehlo.add"(%x, %x) : ({V}, {V}) -> {V}
+            "func.return"(%r) : ({V}) -> () }}) : () -> ()""",
     ],
     ids=[
         "only function",
@@ -57,6 +59,11 @@ def test_text_as_editors_and_shells_save_it(text, encoding, newline):
         "dot",
         "resource",
         "bare hlo",
+        "indented hlo",
+        "hlo with comments",
+        "dump",
+        "aliases",
+        "generic",
     ],
 )
 def test_other_spellings(backend, text):
@@ -70,6 +77,8 @@ def test_an_entry_is_chosen_by_name():
     assert_same(xc.loads(text, entry="negate").Compile()(X), -X)
     with pytest.raises(xc.LoadError, match="choose the entry from double, negate"):
         xc.loads(text)
+    with pytest.raises(xc.XlaTypeError, match="entry"):
+        xc.loads(text, entry=0)
 
 
 def test_tuples_in_a_file_become_the_signature_and_vanish_inside(backend):
@@ -146,10 +155,8 @@ REFUSED = {
     "is empty": " \n",
     r"<program>:2:8: custom op 'stablehlo.plus' is unknown": DOUBLE.replace("add", "plus"),
     "holds no function": "module {}",
-    "<program>:3: a constant is elided": DOUBLE_HLO.replace("parameter(0)", "constant({...})"),
-    "data of a f32.2. constant is not in the file": main(
-        f"%r = stablehlo.constant dense_resource<__elided__> : {V}"
-    ),
+    "several modules": f"module {{ {DOUBLE} }}\n// -----\n" * 2,
+    "it starts with 'model.mlir'": "model.mlir",
     r"recursive calls \(main -> main\)": main(f"%r = call @main(%x) : ({V}) -> {V}"),
     "quantized types": main(
         f"%r = stablehlo.uniform_quantize %x : ({V}) -> {QUANTIZED}", result=QUANTIZED
@@ -158,7 +165,9 @@ REFUSED = {
     "a NumPy array": _npy(),
     "a Python pickle": pickle.dumps(X),
     "an ONNX model": b"\x08\x08\x12\x07pytorch",
-    "or it is truncated": build(lambda b, x: -x, X).GetSerializedProto()[:-30],
+    "compressed; unpack it": gzip.compress(DOUBLE.encode()),
+    "a file of weights": b'\2\0\0\0\0\0\0\0{"w": {}}',
+    "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1",
     "<program>:4:19: expects opcode.*\n.*is the text truncated": DOUBLE_HLO[:-12],
 }
 
@@ -167,6 +176,53 @@ REFUSED = {
 def test_what_cannot_be_loaded_says_why(cause):
     with pytest.raises((xc.LoadError, xc.UnsupportedError), match=cause):
         xc.loads(REFUSED[cause])
+
+
+def _proto_without_its_literal():
+    proto = build(lambda b: b.Constant(X)).GetSerializedProto()
+    at = proto.rindex(b"\x42", 0, proto.index(X.tobytes()) - 2)  # the tag of that field
+    return proto[:at] + bytes([0xFA, 0x7F, proto[at + 1] - 1]) + proto[at + 3 :]  # an unknown one
+
+
+ELIDED_MLIR = main(f"%r = stablehlo.constant dense_resource<__elided__> : {V}")
+ELIDED = {
+    "stablehlo": lambda: ELIDED_MLIR,
+    "resources cut off": lambda: ELIDED_MLIR.replace("__elided__", "weights"),
+    "bytecode": lambda: _mlir.to_bytecode(_mlir.parse(ELIDED_MLIR)),
+    "portable": lambda: _mlir.to_portable(ELIDED_MLIR),
+    "hlo": lambda: DOUBLE_HLO.replace("parameter(0)", "constant({...})"),
+    "hlo in part": lambda: DOUBLE_HLO.replace("parameter(0)", "constant (/*w*/ {1, ...})"),
+    "proto": _proto_without_its_literal,
+}
+
+
+@pytest.mark.parametrize("format", ELIDED)
+def test_elided_constants_are_refused(format):
+    with pytest.raises(xc.LoadError, match="a constant is elided|without eliding large constants"):
+        xc.loads(ELIDED[format]())
+
+
+@pytest.mark.parametrize("format", READABLE)
+@pytest.mark.parametrize("part", [0.3, 0.6, 0.8])
+def test_a_truncated_file_says_so(format, part):
+    data = write_program(xc.loads(DOUBLE).computation, format)
+    with pytest.raises(xc.LoadError, match="truncated"):
+        xc.loads(data[: int(part * len(data))])
+
+
+@pytest.mark.parametrize("format", READABLE)
+def test_the_name_of_a_file_does_not_matter(xlacore_command, tmp_path, format):
+    data = write_program(xc.loads(DOUBLE).computation, format)
+    for name in ("program", "wrong.onnx", "my modèle 模型.mlir", "-"):
+        (tmp_path / name).write_bytes(data if name != "-" else b"")
+        output = xlacore_command("run", name, "[1, -2]", "--backend", "interpreter", stdin=data)
+        assert output == "result 0: f32[2] [ 2., -4.]\n"
+
+
+def test_a_saved_executable_is_told_from_a_program(tmp_path):
+    xc.loads(DOUBLE).Compile(backend="interpreter").save(tmp_path / "saved")
+    with pytest.raises(xc.LoadError, match="use load_executable"):
+        xc.load(tmp_path / "saved")
 
 
 def test_load_and_loads_are_told_apart(tmp_path):

@@ -48,6 +48,10 @@ def proto_to_stablehlo(proto: bytes, name: str) -> Any:
         if _COMPOSITE not in text:
             raise
         return proto_to_stablehlo(text_to_proto(text.replace(_COMPOSITE, ""), name), name)
+    except RuntimeError as error:
+        if "has no literal" in str(error):
+            raise LoadError(f"{name}: a constant is elided, so its values are lost") from None
+        raise
 
 
 def is_module_proto(data: bytes) -> bool:

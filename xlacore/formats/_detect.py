@@ -8,15 +8,18 @@ MLIR_MAGIC = b"ML\xefR"
 
 _OTHER_KINDS = (
     (rb"\x93NUMPY", "a NumPy array"),
+    (rb"PK\x03\x04.{26}manifest\.json", "a saved executable; use load_executable"),
     (rb"PK\x03\x04", "a zip archive, such as an .npz file or a PyTorch model"),
     (rb"\x80[\x02-\x05]", "a Python pickle"),
     (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x3a]", "an ONNX model"),
-    (rb"\x1f\x8b", "gzip-compressed; unpack it first"),
+    (rb"\x1f\x8b|BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd", "compressed; unpack it first"),
+    (rb'....\0\0\0\0\{"|GGUF', "a file of weights, in safetensors or GGUF"),
     (rb"\x89HDF", "an HDF5 file"),
     (rb"....TFL3", "a TensorFlow Lite model"),
     (rb"version https://git-lfs", "a Git LFS pointer; fetch the file first"),
 )
 _HLO_START = re.compile(rb"(?:\s|//[^\n]*+|/\*.*?\*/)*+(?:HloModule|ENTRY)\b", re.DOTALL)
+_ENTRY = re.compile(rb"\n[ \t]*+ENTRY ")
 
 
 def refuse_other_kinds(data: bytes, name: str) -> None:
@@ -26,7 +29,14 @@ def refuse_other_kinds(data: bytes, name: str) -> None:
 
 
 def is_hlo_text(text: bytes) -> bool:
-    return bool(_HLO_START.match(text) or b"\nENTRY " in text)
+    return bool(_HLO_START.match(text) or (b"ENTRY " in text and _ENTRY.search(text)))
+
+
+def refuse_other_text(text: bytes, name: str) -> None:
+    """For text that is no HLO. MLIR would take its first word for an unknown op."""
+    if b"func" not in text and b"module" not in text:
+        start = text[:40].decode(errors="ignore")
+        raise LoadError(f"{name} is not a StableHLO or HLO program: it starts with {start!r}")
 
 
 def is_portable_artifact(data: bytes) -> bool:

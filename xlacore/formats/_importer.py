@@ -95,10 +95,13 @@ class _Importer:
                 return candidates[0]
         elif entry in names:
             return entry
+        if not names and any(op.name == "builtin.module" for op in self._declarations):
+            raise LoadError("it holds several modules, or one inside another; save one on its own")
         if not names:
             raise LoadError("the module holds no function")
         raise LoadError(
-            f"no function is called {entry or 'main'!r}; choose the entry from {', '.join(names)}"
+            f"no function is called {'main' if entry is None else entry!r}; "
+            f"choose the entry from {', '.join(names)}"
         )
 
     def _function(self, name: str) -> Function | None:

@@ -1,7 +1,9 @@
 """A reader for each format. On a damaged file, jaxlib may end the process that runs one."""
 
+import contextlib
 import dataclasses
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from xlacore._jaxlib import _hlo, _mlir
@@ -9,7 +11,7 @@ from xlacore.formats import _detect
 from xlacore.formats._importer import import_module
 from xlacore.ir._errors import LoadError, ShapeError, UnsupportedError
 from xlacore.ir._graph import Module
-from xlacore.ir._shape import Shape, shape_tree
+from xlacore.ir._shape import ProgramShape, Shape, shape_tree
 from xlacore.ir._signature import with_layouts
 
 
@@ -54,8 +56,14 @@ def parse_mlir(source: bytes, name: str) -> Any:
 
 
 def import_parsed(parsed: Any, name: str, entry: str | None) -> Module:
-    try:
+    with _naming(name):
         return import_module(parsed, name, entry)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
     except (LoadError, ShapeError) as error:
         raise LoadError(f"{name}: {error}") from None
     except UnsupportedError as error:
@@ -75,11 +83,16 @@ def _read_module_proto(proto: bytes, name: str, entry: str | None) -> Module:
         module = import_parsed(_hlo.proto_to_stablehlo(proto, name), name, entry)
     if entry not in (None, "main"):
         return module
-    shape = _hlo.proto_program_shape(proto)
+    with _naming(name):
+        return _with_signature(module, _hlo.proto_program_shape(proto))
+
+
+def _with_signature(module: Module, shape: ProgramShape) -> Module:
+    """Put back the tuples and the layouts that XLA's converter dropped."""
     parameters, result = shape.parameter_shapes(), shape.result_shape()
     counts = len(module.main.body.arguments), len(module.main.body.results)
     if (Shape.tuple_shape(parameters).leaf_count(), result.leaf_count()) != counts:
-        raise LoadError(f"{name}: the entry computation does not have the signature {shape}")
+        raise LoadError(f"the entry computation does not have the signature {shape}")
     nested = dataclasses.replace(
         module, argument_trees=tuple(map(shape_tree, parameters)), result_tree=shape_tree(result)
     )

@@ -3,12 +3,15 @@
 from xlacore._jaxlib import _mlir
 from xlacore.formats import _detect, _readers, _text
 from xlacore.formats._reader_process import read_apart
+from xlacore.ir._arguments import as_instance
 from xlacore.ir._errors import LoadError
 from xlacore.ir._graph import Module
 
 
 def read_program(source: str | bytes, name: str, entry: str | None = None) -> Module:
     """Read `source`, which error messages and op locations will call `name`."""
+    if entry is not None:
+        as_instance(entry, str, "entry")
     # One name holds each form of the source in turn, so that a large one is freed at once.
     if isinstance(source, str):
         source = _text.as_utf8(source.encode(errors="replace"), _text.UTF8)
@@ -21,9 +24,11 @@ def read_program(source: str | bytes, name: str, entry: str | None = None) -> Mo
         source = _text.as_utf8(source, encoding)
     if not source or source.isspace():
         raise LoadError(f"{name} is empty")
-    is_unfinished = _text.count_open_brackets(source, name) > 0
+    if not (is_hlo := _detect.is_hlo_text(source)):
+        _detect.refuse_other_text(source, name)
+    is_unfinished = _text.count_open_brackets(source, name) > 0 or b"}" not in source
     try:
-        if _detect.is_hlo_text(source):
+        if is_hlo:
             _text.refuse_elided_hlo(source, name)
             return read_apart(_readers.read_hlo_text, source, name, entry)
         if _text.may_crash_mlir(source):
@@ -34,7 +39,7 @@ def read_program(source: str | bytes, name: str, entry: str | None = None) -> Mo
             return _readers.import_parsed(parsed, name, entry)
     except LoadError as error:
         if is_unfinished:
-            raise LoadError(f"{error}\na bracket is never closed; is the text truncated?") from None
+            raise LoadError(f"{error}\na bracket is missing; is the text truncated?") from None
         raise
 
 

@@ -23,7 +23,7 @@ _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _CHUNK = 1 << 20
 
 _STRING_OR_COMMENT = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//[^\n]*+'
-_ELIDED = re.compile(_STRING_OR_COMMENT + rb"|(constant\(\s*\{\s*\.\.\.\s*\})")
+_ELIDED = re.compile(_STRING_OR_COMMENT + rb"|/\*(?s:.*?)(?:\*/|\Z)|(\.\.\.)")
 _NOT_A_BRACKET = re.compile(_STRING_OR_COMMENT + rb"|->|<=")
 _STEPS = bytes.maketrans(b"([{<)]}>\n", b"\x01" * 4 + b"\xff" * 4 + b"\0")
 _NO_STEP = bytes(set(range(256)).difference(b"([{<)]}>\n"))
