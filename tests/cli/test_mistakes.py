@@ -21,7 +21,7 @@ BAD_PROGRAMS = {
     "": "Missing argument",
     "missing.mlir": "No such file",
     "folder": "Is a directory",
-    "old": "old:1:1: ",
+    "old": "old is not a StableHLO or HLO program",
     "wide.npy": "it is a NumPy array",
     "-": "<stdin> is empty",
     "caf\udce9": "cannot read caf\\udce9",
