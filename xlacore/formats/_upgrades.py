@@ -7,10 +7,12 @@ from types import MappingProxyType
 
 import numpy as np
 
+from xlacore.formats._builtin_calls import check_builtin_call
 from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._emitter import Emitter
+from xlacore.ir._errors import LoadError
 from xlacore.ir._graph import OpaqueAttribute, Operation, Value
-from xlacore.ir._types import Ints
+from xlacore.ir._types import Ints, format_types
 
 Results = Sequence[Value] | None
 Upgrade = Callable[[Operation, Emitter], Results]
@@ -24,7 +26,13 @@ def upgrade(op: Operation, emit: Emitter) -> Results:
     # Shape rules need static shapes. A dynamic op is imported again once it is specialised.
     if rule is None or not all(value.type.is_static for value in op.operands + op.results):
         return None
-    return rule(op, emit)
+    results = rule(op, emit)
+    stated, actual = ([value.type for value in own] for own in (op.results, results or op.results))
+    if stated != actual:
+        raise LoadError(
+            f"{op.name} (at {op.location}) gives {format_types(actual)}, not {format_types(stated)}"
+        )
+    return results
 
 
 def _integers(attribute: object) -> Ints:
@@ -89,6 +97,7 @@ def _chlo_twin(op: Operation, emit: Emitter, label: str = "") -> Results:
 
 
 def _custom_call(op: Operation, emit: Emitter) -> Results:
+    check_builtin_call(op)
     target = str(op.attributes["call_target_name"])
     if target.startswith("mhlo.") or target == "TopK":
         return _chlo_twin(op, emit, "mhlo.topk" if target == "TopK" else target)
