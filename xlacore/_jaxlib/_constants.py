@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xlacore._jaxlib._loader import mlir
+from xlacore._jaxlib._mlir import to_bytecode
 from xlacore.ir._dtypes import Array, DType, is_numpy_dtype, real_dtype
 from xlacore.ir._errors import LoadError
 from xlacore.ir._types import TensorType
@@ -19,6 +20,7 @@ _NUMBER = re.compile(r"0x[0-9A-Fa-f]+|-?[0-9][0-9.eE+-]*")
 _BLOB = re.compile(r'dialect_resources.*?"0x', re.DOTALL)
 _ALIGNMENT_DIGITS = 8
 _DIGITS_AT_ONCE = 1 << 20
+_LEAST_BYTES_NOT_PRINTED = 1 << 16
 
 
 def fill_constants(module: Any, arrays: Sequence[Array]) -> None:
@@ -40,7 +42,8 @@ def read_constant(op: Any, type: TensorType) -> Array:
     # The bindings cannot hand over a complex constant, nor open a resource.
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         if isinstance(attribute := op.attributes["value"], mlir.DenseElementsAttr):
-            return read_dense(attribute, type)
+            array = _from_bytecode(op, attribute, type)
+            return read_dense(attribute, type) if array is None else array
     # A detached copy prints without first numbering the values of its whole function.
     text = op.clone(ip=False).operation.get_asm(print_generic_op_form=True, assume_verified=True)
     start = text.index("value = ") + len("value = ")
@@ -63,6 +66,20 @@ def read_dense(attribute: Any, type: TensorType) -> Array:
     return _shaped(
         view[(slice(1),) * view.ndim].copy() if attribute.is_splat else view.copy(), type
     )
+
+
+def _from_bytecode(op: Any, attribute: Any, type: TensorType) -> Array | None:
+    """The bindings give bf16 and the like only as text, which costs four times the memory."""
+    size = type.size * type.dtype.itemsize
+    if is_numpy_dtype(type.dtype) or size < _LEAST_BYTES_NOT_PRINTED or attribute.is_splat:
+        return None
+    bytecode, width = to_bytecode(op.clone(ip=False)), -(-size.bit_length() // 7)
+    length = ((size << 1 | 1) << width - 1).to_bytes(width, "little")  # as bytecode spells it
+    data = np.frombuffer(bytecode, np.uint8, size, bytecode.find(length) + width).copy()
+    is_found = (
+        mlir.DenseElementsAttr.get(data, type=attribute.type, context=op.context) == attribute
+    )
+    return _shaped(data.view(type.dtype), type) if is_found else None
 
 
 def _from_literal(text: str, start: int, type: TensorType) -> Array:
