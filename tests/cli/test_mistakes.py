@@ -1,5 +1,6 @@
 """No mistake on the command line prints a traceback, and each exits with 2."""
 
+import contextlib
 import os
 import pickle
 import shlex
@@ -178,5 +179,12 @@ PRINTING = {
 @pytest.mark.slow
 @needs_a_full_device
 @pytest.mark.parametrize("command", main.commands)
-def test_every_command_notices_a_full_stdout(files, command):
-    assert in_a_shell(f"{command} {PRINTING[command]} > /dev/full", files) == (2, FULL)
+def test_every_command_notices_a_full_stdout(files, command, monkeypatch, capsys):
+    monkeypatch.chdir(files)
+    with (
+        Path("/dev/full").open("w") as full,
+        contextlib.redirect_stdout(full),
+        pytest.raises(SystemExit) as exit,
+    ):
+        main([command, *PRINTING[command].split()])
+    assert (exit.value.code, capsys.readouterr().err) == (2, FULL)

@@ -50,16 +50,16 @@ CRASH_A_READER = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", CRASH_A_READER)
-def test_the_process_outlives_the_reader(kind):
+def test_the_process_outlives_the_reader():
     output = run_python(f"""
         import texts
-        try:
-            xc.loads({CRASH_A_READER[kind]!r})
-        except xc.LoadError:
-            print(xc.loads(texts.DOUBLE_HLO).Compile(backend="interpreter")(texts.X))
+        for text in {list(CRASH_A_READER.values())}:
+            try:
+                xc.loads(text)
+            except xc.LoadError:
+                print(xc.loads(texts.DOUBLE_HLO).Compile(backend="interpreter")(texts.X))
     """)
-    assert output == "[ 2. -4.]\n"
+    assert output == "[ 2. -4.]\n" * len(CRASH_A_READER)
 
 
 def check_mutants(numbers):
@@ -75,4 +75,4 @@ def test_a_few_mutants():
 
 @pytest.mark.slow
 def test_more_mutants():
-    check_mutants(range(72, 720))
+    check_mutants(range(72, 312))

@@ -41,10 +41,9 @@ def resident_bytes(pid):
 )
 def test_memory_peaks_under_eight_times_the_data(tmp_path, suffix, dtype):
     row = np.arange(1000).astype(dtype)
-    weights = np.tile(row, (DATA_BYTES // row.nbytes, 1))
+    weights = np.broadcast_to(row, (DATA_BYTES // row.nbytes, row.size))
     path = tmp_path / f"large{suffix}"
     build(lambda b, i: b.DynamicSlice(b.Constant(weights), [i, i], (1, 1)), "s32[]").save(path)
-    del weights
     code = f"print(xc.load({str(path)!r}).Compile(backend='cpu')(7).item())"
     environment = child_environment(XLACORE_CACHE="on", XLACORE_CACHE_DIR=str(tmp_path / "cache"))
     peak = 0
