@@ -42,24 +42,34 @@ def test_an_op_whose_results_are_not_as_stated():
 
 
 GROUPS = "split_dimension = 0, concat_dimension = 0, split_count = 1, replica_groups = dense<> : tensor<0x0xi64>"
-CRASH_A_READER = {
-    "no groups": main(f'%r = "stablehlo.all_to_all"(%x) {{{GROUPS}}} : ({V}) -> {V}'),
-    "a name that is no UTF-8": main(f'%r = call @"\\FF"(%x) : ({V}) -> {V}'),
-    "a tuple that is an array": DOUBLE_HLO.replace("parameter(0)", "tuple()"),
-}
+
+
+def crashing_texts():
+    return {
+        "no groups": main(f'%r = "stablehlo.all_to_all"(%x) {{{GROUPS}}} : ({V}) -> {V}'),
+        "a name that is no UTF-8": main(f'%r = call @"\\FF"(%x) : ({V}) -> {V}'),
+        "a deep expression": f"#map = affine_map<(d) -> ({'- ' * 200_000}d)>\nmodule {{}}",
+        "deep aliases": "".join(f"!t{i + 1} = tuple<!t{i}>\n" for i in range(200_000)).replace(
+            "!t0", V
+        )
+        + main("", "%r: !t200000", "!t199999"),
+        "a tuple that is an array": DOUBLE_HLO.replace("parameter(0)", "tuple()"),
+    }
 
 
 @pytest.mark.slow
-def test_the_process_outlives_the_reader():
+def test_the_process_outlives_the_reader(tmp_path):
+    for kind, text in crashing_texts().items():
+        (tmp_path / kind).write_text(text)
     output = run_python(f"""
         import texts
-        for text in {list(CRASH_A_READER.values())}:
+        for path in {list(map(str, tmp_path.iterdir()))}:
             try:
-                xc.loads(text)
+                xc.load(path)
             except xc.LoadError:
                 print(xc.loads(texts.DOUBLE_HLO).Compile(backend="interpreter")(texts.X))
     """)
-    assert output == "[ 2. -4.]\n" * len(CRASH_A_READER)
+    assert output == "[ 2. -4.]\n" * len(list(tmp_path.iterdir()))
 
 
 def check_mutants(numbers):

@@ -30,6 +30,9 @@ _NO_STEP = bytes(set(range(256)).difference(b"([{<)]}>\n"))
 _NON_ASCII_ESCAPES = re.compile(rb"\\[89A-Fa-f][0-9A-Fa-f](?:\\[89A-Fa-f][0-9A-Fa-f])*+")
 _FRAGILE = (
     re.compile(rb"hlo\.all_to_all"),  # with no groups
+    # These two nest without brackets.
+    re.compile(rb"affine_(?:map|set)"),
+    re.compile(rb"=\s*+tuple<"),
     # A convolution with a huge number for an axis.
     re.compile(rb"hlo\.conv(?:<|olution\([^\n=]*=)(?:[^>}\d]|->|\d{1,3}+(?!\d)){0,200}+\d"),
 )
