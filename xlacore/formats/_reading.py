@@ -26,7 +26,8 @@ def read_program(source: str | bytes, name: str, entry: str | None = None) -> Mo
         raise LoadError(f"{name} is empty")
     if not (is_hlo := _detect.is_hlo_text(source)):
         _detect.refuse_other_text(source, name)
-    is_unfinished = _text.count_open_brackets(source, name) > 0 or b"}" not in source
+    lacks_a_body = source.find(b"}", source.rfind(b"\nENTRY") + 1) < 0
+    is_unfinished = _text.count_open_brackets(source, name) > 0 or lacks_a_body
     try:
         if is_hlo:
             _text.refuse_elided_hlo(source, name)
