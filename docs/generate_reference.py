@@ -30,10 +30,8 @@ COMMANDS_HEAD = f"""# Command reference
 {GENERATED} `python -m xlacore` is the same program.
 
 - `PROGRAM` is a file in [any format](formats.md), or `-` for standard input.
-- An `INPUT` is an `.npy` file, an `.npz` file whose arrays count in their stored order, or inline
-  JSON. Tuples are flattened.
-- NumPy's files keep bf16, f8 and int4 as raw bytes. Read them back with `.view(dtype)`; the
-  commands do that themselves.
+- An `INPUT` is [an array file or inline JSON](formats.md#arrays-on-the-command-line). Tuples are
+  flattened.
 - An output file is replaced only once the new one is complete.
 - The exit code is 0 for success, 1 when a check found a difference, 2 for an error, and 130 after
   Ctrl-C.

@@ -26,7 +26,13 @@ _UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6}
 @click.command(context_settings=ACCEPT_NEGATIVE_NUMBERS)
 @program_argument
 @input_arguments
-@click.option("--backends", default="cpu,interpreter", show_default=True, metavar="A,B,...")
+@click.option(
+    "--backends",
+    default="cpu,interpreter",
+    show_default=True,
+    metavar="A,B,...",
+    help="Speed-ups are over A.",
+)
 @autotune_option
 @click.option(
     "--seconds",
