@@ -9,6 +9,7 @@ from xlacore import passes
 from xlacore.ir._graph import CPU_FLAGS
 from xlacore.passes._loops import trip_count
 from xlacore.passes._speed import flags, inlining, loops, products, reductions
+from xlacore.pjrt import jaxlib_version
 
 
 def integers(*dims, dtype="f4"):
@@ -88,6 +89,23 @@ def test_pooling(name, start, window):
         lambda b, x: b.ReduceWindow(x, start, combine, window, window, "VALID"),
         x,
     )
+
+
+@pytest.mark.parametrize("features", [3, 32])
+def test_a_network_of_convolutions_keeps_nan_whichever_code_it_gets(features):
+    def network(b, x, w):
+        layout, window = ("NHWC", "HWIO", "NHWC"), (1, 2, 2, 1)
+        y = b.Max(b.ConvGeneralDilated(x, w, (1, 1), [(1, 1)] * 2, (), (), layout), 0)
+        return b.ReduceWindow(
+            y, -np.inf, reducer(lambda b, x, y: b.Max(x, y)), window, window, "VALID"
+        )
+
+    x, w = integers(2, 32, 32, features), integers(3, 3, features, 32)
+    x[1, 9, 9, 0] = np.nan
+    program = build(network, x, w)
+    is_avoided = flags.avoid_ynnpack_for_images(program.computation) is not program.computation
+    assert is_avoided == (features == 3 and jaxlib_version() < (0, 12))
+    assert_same(*(program.Compile(backend=name)(x, w) for name in ("cpu", "interpreter")))
 
 
 def test_an_array_that_exists_anyway_is_reduced_as_it_is():

@@ -164,6 +164,9 @@ EXTREMES = {
         b.Max(x, 0), np.ones((64, 64), "f4"), (([1], [1]), ([0], [0]))
     ),
     "in disguise": lambda b, x: b.Reduce(x, -np.inf, reducer(lambda b, x, y: b.Max(x, y) * 1), [1]),
+    "of two arrays": lambda b, x: b.Reduce(b.Min(x, b.Trans(x)), 0, SUM, [1]),
+    "of both bounds": lambda b, x: b.Reduce(b.Min(2, b.Max(x + x, -2)), 0, SUM, [1]),
+    "of an activation": lambda b, x: b.Reduce(b.Max(x + 1, 0), 0, SUM, [1]),
     "with its identity": lambda b, x: b.Reduce(b.Max(-np.inf, x), 0, SUM, [0]),
 }
 

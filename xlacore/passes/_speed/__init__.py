@@ -31,12 +31,13 @@ def cpu_speedups() -> tuple[Pass, ...]:
     return (
         _where_safe(inlining.inline_small_programs),
         Tactic(flags.use_wide_vectors),
+        Tactic(_where_safe(flags.avoid_ynnpack_for_images)),
+        Tactic(flags.avoid_ynnpack, is_default=False),
         Tactic(_where_safe(sorting.sort_with_numpy)),
         Tactic(_where_safe(reductions.shrink_before_reducing)),
         Tactic(_where_safe(reductions.pool_by_slicing)),
         Tactic(_where_safe(loops.take_two_steps_at_once)),
         Tactic(_where_safe(loops.spell_out_small_products)),
         Tactic(_where_safe(reductions.shrink_before_any_reduction), is_default=False),
-        Tactic(flags.avoid_ynnpack, is_default=False),
         Tactic(_where_safe(products.transpose_before_multiplying), is_default=False),
     )

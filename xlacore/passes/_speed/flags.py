@@ -1,11 +1,13 @@
 """Choosing flags of XLA's CPU compiler."""
 
+from xlacore._jaxlib._loader import jaxlib_version
 from xlacore._jaxlib._processor import processor_features
 from xlacore.ir._graph import Module
 from xlacore.ir._signature import with_cpu_flag
 from xlacore.passes._xla.ynnpack import FUSED_BY_YNNPACK, YNNPACK_FLAG
 
 _LEAST_ELEMENTS = 1024
+_MOST_FEATURES_OF_AN_IMAGE = 16
 
 
 def use_wide_vectors(module: Module) -> Module:
@@ -22,3 +24,16 @@ def avoid_ynnpack(module: Module) -> Module:
     if module.op_names.isdisjoint({*FUSED_BY_YNNPACK, "stablehlo.convolution"}):
         return module
     return with_cpu_flag(module, YNNPACK_FLAG, "")
+
+
+def avoid_ynnpack_for_images(module: Module) -> Module:
+    """Before jaxlib 0.12 it is slow at convolving few features, and its pooling needs mending."""
+    if jaxlib_version() >= (0, 12) or "stablehlo.reduce_window" not in module.op_names:
+        return module
+    is_narrow = (
+        op.operands[0].type.dims[op.attributes["input_feature_dimension"]]
+        <= _MOST_FEATURES_OF_AN_IMAGE
+        for op in module.walk()
+        if op.name == "stablehlo.convolution"
+    )
+    return with_cpu_flag(module, YNNPACK_FLAG, "") if any(is_narrow) else module

@@ -4,7 +4,7 @@ from xlacore.ir._graph import Function, Module, Operation
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
 
 _MOST_OPS = 10_000
-_LOOKED_THROUGH = ("stablehlo.reduce", "stablehlo.while")
+_LOOKED_THROUGH = ("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.while")
 
 
 def inline_small_programs(module: Module) -> Module:

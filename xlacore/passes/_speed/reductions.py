@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from xlacore._jaxlib._loader import jaxlib_version
 from xlacore.ir._definition import DEFINITIONS
 from xlacore.ir._graph import Module, Operation, Value
 from xlacore.passes._idioms import WIDE_FLOATS, combine_in_pairs, fenced, float_reducer, unstack
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+from xlacore.passes._xla.ynnpack import avoids_ynnpack
 
 _LEAST_ELEMENTS = 2**16
 _LEAST_GROWTH = 8
@@ -110,14 +110,21 @@ def _shrink(op: Operation, emit: Rewriter) -> Value:
     return emit.again(op, fenced(emit, combine_in_pairs(emit, name, terms)), initial)[0]
 
 
-@rewrites("stablehlo.reduce_window")
-def pool_by_slicing(op: Operation, emit: Rewriter) -> Replacement:
+def pool_by_slicing(module: Module) -> Module:
     """Combine the corners of small windows with elementwise ops, which XLA fuses with others."""
+
+    def pool(op: Operation, emit: Rewriter) -> Replacement:
+        # With the features last, YNNPACK fuses pooling with the convolutions around it.
+        is_fused = op.attributes["window_dimensions"][-1:] == (1,) and not avoids_ynnpack(module)
+        return None if is_fused else _pool(op, emit)
+
+    return rewrites("stablehlo.reduce_window")(pool)(module)
+
+
+def _pool(op: Operation, emit: Rewriter) -> Replacement:
     (operand, initial, *_), given, name = op.operands, op.attributes, _wide_reducer(op)
     sizes, strides = given["window_dimensions"], given["window_strides"]
     if not name or operand.type.size < _LEAST_ELEMENTS or not 1 < math.prod(sizes) <= _MOST_TERMS:
-        return None
-    if sizes[-1] == 1 and jaxlib_version() >= (0, 12):  # YNNPACK fuses this with convolutions
         return None
     is_plain = {*given["base_dilations"], *given["window_dilations"]} == {1}
     if not is_plain or sizes != strides or any(map(any, given["padding"])):

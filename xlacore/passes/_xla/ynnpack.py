@@ -1,5 +1,7 @@
 """Faults of YNNPACK, the library to which XLA CPU hands large reductions."""
 
+import numpy as np
+
 from xlacore.ir._emitter import binary_region
 from xlacore.ir._graph import CPU_FLAGS, Module, Operation, Value
 from xlacore.ir._ops.checks import other_axes
@@ -18,7 +20,12 @@ _NORMALISATIONS = ("stablehlo.batch_norm_grad", "stablehlo.batch_norm_training")
 _CAN_OVERFLOW = {
     f"stablehlo.{name}" for name in "abs add convert divide multiply negate power subtract".split()
 }
+_BEFORE_AN_ACTIVATION = ("stablehlo.add", "stablehlo.convolution", "stablehlo.dot_general")
 _IDENTITIES = {"stablehlo.maximum": float("-inf"), "stablehlo.minimum": float("inf")}
+
+
+def avoids_ynnpack(module: Module) -> bool:
+    return YNNPACK_FLAG in module.attributes.get(CPU_FLAGS, ())
 
 
 def keep_high_ranks_from_ynnpack(module: Module) -> Module:
@@ -47,8 +54,7 @@ def _is_byte(type: TensorType) -> bool:
 
 def keep_nans_in_extremes(module: Module) -> Module:
     """YNNPACK's maximum and minimum drop NaN, in a reduction and in the ops next to one."""
-    is_off = YNNPACK_FLAG in module.attributes.get(CPU_FLAGS, ())
-    if is_off or module.op_names.isdisjoint(_IDENTITIES):
+    if avoids_ynnpack(module) or module.op_names.isdisjoint(_IDENTITIES):
         return module
     handed_over = list(filter(_is_handed_over, module.walk()))
     if any(map(_is_beyond_mending, handed_over)):
@@ -91,14 +97,27 @@ def _keep_nans(op: Operation, emit: Rewriter) -> Replacement:
     if op.name in _REDUCTIONS:
         reducer = float_reducer(op) if _is_handed_over(op) else None
         return _with_nans_restored(op, emit, reducer) if reducer in _IDENTITIES else None
-    if type.kind != "float" or type.element.bits < 16 or not type.rank:
+    if type.kind != "float" or type.element.bits < 16 or not type.rank or not type.is_static:
         return None
     for own, other in (op.operands, op.operands[::-1]):
         known = emit.constant_value(other)
         if known is not None and known.size and not any(known.strides):
-            if known.flat[0] == _IDENTITIES[op.name]:  # a fence would slow JAX's softmax
+            if (bound := known.flat[0]) == _IDENTITIES[op.name]:
                 return own
+            source = emit.producer(own)
+            if source and source.name in _BEFORE_AN_ACTIVATION and not np.isnan(bound):
+                return _with_bound_first(op, emit, own, bound)
     return fenced(emit, *emit.again(op, *(fenced(emit, operand) for operand in op.operands)))
+
+
+def _with_bound_first(op: Operation, emit: Rewriter, operand: Value, bound: np.generic) -> Value:
+    """A fence would halve the speed of a ReLU network, and a NaN in the second operand is kept.
+
+    That does not hold of a maximum and a minimum in a row, which YNNPACK joins.
+    """
+    # XLA would move a plain constant back to the second place.
+    (hidden,) = emit.emit("stablehlo.optimization_barrier", emit.constant(bound))
+    return emit.again(op, emit.broadcast(hidden, operand.type.dims), operand)[0]
 
 
 def _with_nans_restored(op: Operation, emit: Rewriter, reducer: str) -> Value:
