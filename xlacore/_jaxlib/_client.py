@@ -17,12 +17,16 @@ from xlacore.ir._dtypes import Array, DType, is_numpy_dtype
 from xlacore.ir._errors import BackendError, UnsupportedError
 from xlacore.ir._types import TOKEN, Ints, TensorType
 
+_RUNS_BETWEEN_UPKEEP = 256
+
 _has_started = _is_orphaned = False
+_runs_before_upkeep: list[None] = []
 
 
 def _note_fork() -> None:
     global _is_orphaned
     _is_orphaned = _has_started
+    _runs_before_upkeep.clear()
 
 
 if hasattr(os, "register_at_fork"):
@@ -39,9 +43,25 @@ def check_not_forked() -> None:
         )
 
 
-def collect_garbage() -> None:
+def upkeep() -> None:
     """jaxlib sets some Python objects aside at each run, and frees them only when it is asked."""
+    check_not_forked()
     core.collect_garbage()
+    _runs_before_upkeep[:] = [None] * _RUNS_BETWEEN_UPKEEP
+
+
+def single_runner(start: Callable[..., Any], handlers: Any) -> Callable[[list[Any]], list[Any]]:
+    """Return a run on one device, in as few steps of Python as there can be."""
+    count_run = _runs_before_upkeep.pop
+
+    def run(handles: list[Any]) -> Any:
+        try:
+            count_run()
+        except IndexError:
+            upkeep()
+        return start(handles).consume_with_handlers(handlers)
+
+    return run
 
 
 class _Aval(NamedTuple):

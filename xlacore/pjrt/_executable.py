@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from xlacore._jaxlib._client import check_not_forked, collect_garbage
+from xlacore._jaxlib._client import single_runner, upkeep
 from xlacore._jaxlib._mlir import reraise_as
 from xlacore.formats._to_mlir import to_mlir
 from xlacore.ir._errors import ArgumentError, ExecutionError, UnsupportedError
@@ -34,8 +33,6 @@ from xlacore.runtime._options import CompileOptions
 
 if TYPE_CHECKING:
     from xlacore.pjrt._backend import PjrtBackend
-
-_is_time_to_collect = itertools.cycle([False] * 255 + [True]).__next__
 
 
 class PjrtExecutable(Executable):
@@ -74,7 +71,7 @@ class PjrtExecutable(Executable):
             module = self._calls.lower(module)
             if self._feeds:
                 module = self._feeds.lower(module, others_may_fail=calls_python)
-        self._is_plain = self._is_single and not self._calls and not client.is_compile_only
+        is_plain = self._is_single and not self._calls and not client.is_compile_only
         partition = options.num_partitions > 1 and is_sharded(module)
         if partition and options.num_replicas > 1:  # XLA aborts here on a tiled result
             module = with_shard_signature(module)
@@ -93,18 +90,19 @@ class PjrtExecutable(Executable):
             self._start = functools.partial(start_watched, self._loaded)
         self._joiners = [client.joiner(leaf_type(s), ids) for s in self._signature.argument_shards]
         self._handlers = [client.joiner(leaf_type(s), ids) for s in self._signature.result_shards]
+        if is_plain:
+            self._run_directly = single_runner(self._start, self._handlers)
         arguments, results = self._signature.argument_shards, self._signature.result_shards
         on_host = client.library is None and backend._device_arrays is None
-        is_native = self._is_plain and on_host and not self._signature.donated
+        is_native = is_plain and on_host and not self._signature.donated
         if is_native and results and all(map(is_plain_array, (*arguments, *results))):
             self._call_on_arrays = ArrayCalls(client, ids[0], arguments, results).call
 
     def run_flat(self, arguments: list[list[Any]]) -> list[list[Any]]:
-        if self._is_plain:
-            return [self._run_single(arguments[0])]
-        check_not_forked()
+        if (run := self._run_directly) is not None:
+            return [run(arguments[0])]
+        upkeep()
         self._client.check_has_devices()
-        collect_garbage()
         if self._cluster and (departed := self._cluster.departed):
             self._check_peers(departed)
         shards = zip(*arguments, strict=True)
@@ -114,15 +112,6 @@ class PjrtExecutable(Executable):
         else:
             results = self._run_with_callbacks(self._calls, joined)
         return [[shards[index] for shards in results] for index in range(len(arguments))]
-
-    def _run_single(self, handles: list[Any]) -> list[Any]:
-        if not self._is_plain:
-            return self.run_flat([handles])[0]
-        check_not_forked()
-        if _is_time_to_collect():
-            collect_garbage()
-        results: list[Any] = self._start(handles).consume_with_handlers(self._handlers)
-        return results
 
     def _run_with_callbacks(self, calls: PythonCalls, arguments: list[Any]) -> Any:
         """Wait for the end, since XLA aborts if Python shuts down under a callback."""
@@ -158,7 +147,7 @@ class PjrtExecutable(Executable):
         return self._code or bytes(self._loaded.serialize())
 
     def release(self) -> None:
-        self._loaded = self._start = self._code = self._call_on_arrays = None
+        self._loaded = self._start = self._code = self._call_on_arrays = self._run_directly = None
 
     def inspect_hlo(self) -> Sequence[HloModule]:
         return [HloModule(module.name, module.to_string()) for module in self._loaded.hlo_modules()]

@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -124,7 +124,12 @@ class Buffer(abc.ABC):
         self._invalidate("deleted")
 
     def block_host_until_ready(self) -> None:
-        self._use(self.wait)
+        if self._usable_as is None:
+            self._settle()
+        try:
+            self.wait()
+        except Exception as error:
+            self._fail(error)
 
     def copy_to_host_async(self) -> None:
         """Start the transfer that a later `to_py` will need."""
@@ -272,10 +277,13 @@ class Buffer(abc.ABC):
         try:
             return action()
         except Exception as error:
-            self._check_alive("the buffer")  # another thread may just have deleted it
-            if isinstance(error, XlaError):
-                raise
-            raise ExecutionError(f"cannot get the data of {self}: {describe(error)}") from error
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> NoReturn:
+        self._check_alive("the buffer")  # another thread may just have deleted it
+        if isinstance(error, XlaError):
+            raise error
+        raise ExecutionError(f"cannot get the data of {self}: {describe(error)}") from error
 
     def _settle(self) -> None:
         """Wait for the background run that makes this buffer, if there is one."""

@@ -45,8 +45,10 @@ class Executable(abc.ABC):
 
     _source: tuple[Module, CompileOptions] | None = None
     """The program before the backend's passes, which is what another machine can use."""
+    _run_directly: Callable[[list[Any]], list[Any]] | None = None
+    """A backend's own short way from the handles of its one device to those of the results."""
     _call_on_arrays: ArrayCall | None = None
-    """A backend's own short way, which gets `_run_single` and checked, flat arrays."""
+    """A backend's own short way, which gets `_run_directly` and checked, flat arrays."""
 
     def __init__(self, backend: Backend, module: Module, options: CompileOptions) -> None:
         """Take the arguments of `Backend.compile_module`, unchanged."""
@@ -104,7 +106,7 @@ class Executable(abc.ABC):
             signature = self._signature
             arrays = signature.flatten_arrays(arguments)
             try:
-                results = call(self._run_single, arrays)
+                results = call(self._run_directly or self._run_single, arrays)
             except Exception as error:
                 self._fail(error)
             tree = signature.result_tree
@@ -135,7 +137,7 @@ class Executable(abc.ABC):
             and (not self._donated or donate_in_place(arguments, handles, self._donated))
         ):
             try:
-                results = self._run_single(handles)
+                results = (self._run_directly or self._run_single)(handles)
             except Exception as error:
                 self._fail(error)
             if self._lone_result is not None and len(results) == 1:

@@ -30,7 +30,12 @@ def take_two_steps_at_once(op: Operation, emit: Rewriter) -> Replacement:
     state = emit.inline(body, op.operands) if count % 2 else op.operands
     inner = Emitter(op.location)
     arguments = [Value(value.type) for value in body.arguments]
-    twice = inner.region(arguments, inner.inline(body, inner.inline(body, arguments)))
+    halfway = [
+        # Or XLA merges the steps, and the second then reads the grid that it should overwrite.
+        value if value is argument else inner("optimization_barrier", value)
+        for value, argument in zip(inner.inline(body, arguments), arguments, strict=True)
+    ]
+    twice = inner.region(arguments, inner.inline(body, halfway))
     return emit.again(op, *state, regions=[condition, twice])
 
 
