@@ -10,7 +10,7 @@ from support import assert_same, build, reducer, run, run_python
 from xlacore import passes
 from xlacore.conformance._cases import all_cases
 from xlacore.conformance._draft import Draft
-from xlacore.passes._xla import indices
+from xlacore.passes._xla import indices, softmax
 
 ADD = reducer(lambda b, x, y: x + y, "s32")
 
@@ -222,3 +222,30 @@ def test_a_scatter_into_a_slice_is_spread_only_if_that_sticks_out(column, is_spr
 def test_bytes_wrap_before_a_product_of_vectors():
     x, ones = np.full(4096, 100, "i1"), np.ones(4096, "f4")
     assert run("cpu", lambda b, x, y: b.ConvertElementType(x + x, "f32") @ y, x, ones) == -56 * 4096
+
+
+@pytest.mark.parametrize(
+    ("axis", "also", "is_softmax"),
+    [
+        (0, "", True),
+        (1, "", False),
+        (0, "greatest", False),
+        (0, "powers", False),
+        (0, "total", False),
+    ],
+)
+def test_only_the_maximum_of_a_whole_softmax_needs_no_mending(axis, also, is_softmax):
+    def program(b, x):
+        greatest = b.Reduce(x, -np.inf, MAX, [1])
+        powers = b.Exp(b.Sub(x, greatest, [axis]))
+        total = b.Reduce(powers, 0, SUM, [1])
+        return b.Div(powers, total, [0]), {
+            "greatest": greatest,
+            "powers": powers,
+            "total": total,
+        }.get(also, x)
+
+    x, computation = np.ones((64, 64), "f4"), build(program, "f32[64,64]")
+    x[7, 33] = np.nan
+    assert bool(softmax.softmax_maxima(computation.computation)) == is_softmax
+    assert_same(*(computation.Compile(backend=name)(x) for name in ("cpu", "interpreter")))

@@ -32,7 +32,6 @@ from xlacore.runtime._signature import Signature
 if TYPE_CHECKING:
     from xlacore.runtime._backend import Backend
 
-_SEQUENCES = (list, tuple)
 _FEEDS = frozenset({"stablehlo.infeed", "stablehlo.outfeed"})
 
 Input = tuple[Shape, Callable[[], Any]]
@@ -133,15 +132,15 @@ class Executable(abc.ABC):
             placements.append(None)
         if (
             placements == self._direct_placements
-            and isinstance(arguments, _SEQUENCES)
+            and (type(arguments) is list or type(arguments) is tuple)
             and (not self._donated or donate_in_place(arguments, handles, self._donated))
         ):
             try:
                 results = (self._run_directly or self._run_single)(handles)
             except Exception as error:
                 self._fail(error)
-            if self._lone_result is not None and len(results) == 1:
-                return self.backend.buffer_class(self._lone_result, results[0])
+            if (lone := self._lone_result) is not None and len(results) == 1:
+                return self.backend.buffer_class(lone, results[0])
             if self._flat_result is not None and len(results) == len(self._result_placements[0]):
                 elements = map(self.backend.buffer_class, self._result_placements[0], results)
                 return TupleBuffer(self._flat_result, tuple(elements))

@@ -9,6 +9,7 @@ from xlacore.ir._signature import with_cpu_flag
 from xlacore.ir._types import TensorType
 from xlacore.passes._idioms import WIDE_FLOATS, fenced, float_reducer
 from xlacore.passes._rewrite import Replacement, Rewriter, rewrites
+from xlacore.passes._xla.softmax import softmax_maxima
 
 YNNPACK_FLAG = "xla_cpu_experimental_ynn_fusion_type"
 FUSED_BY_YNNPACK = {"stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.dot_general"}
@@ -59,7 +60,18 @@ def keep_nans_in_extremes(module: Module) -> Module:
     handed_over = list(filter(_is_handed_over, module.walk()))
     if any(map(_is_beyond_mending, handed_over)):
         return with_cpu_flag(module, YNNPACK_FLAG, "")
-    return _keep_nans(module) if handed_over else module
+    if not handed_over:
+        return module
+    module = _guard_elementwise(module)
+    harmless = softmax_maxima(module)
+
+    def restore_nans(op: Operation, emit: Rewriter) -> Replacement:
+        reducer = float_reducer(op) if _is_handed_over(op) else None
+        if reducer not in _IDENTITIES or op.results[0] in harmless:
+            return None
+        return _with_nans_restored(op, emit, reducer)
+
+    return rewrites(*_REDUCTIONS)(restore_nans)(module)
 
 
 def _is_handed_over(op: Operation) -> bool:
@@ -91,12 +103,9 @@ def _is_beyond_mending(op: Operation) -> bool:
     return op.results[0].type.kind == "float" and not names.isdisjoint({*_IDENTITIES, "func.call"})
 
 
-@rewrites(*_IDENTITIES, *_REDUCTIONS)
-def _keep_nans(op: Operation, emit: Rewriter) -> Replacement:
+@rewrites(*_IDENTITIES)
+def _guard_elementwise(op: Operation, emit: Rewriter) -> Replacement:
     type = op.results[0].type
-    if op.name in _REDUCTIONS:
-        reducer = float_reducer(op) if _is_handed_over(op) else None
-        return _with_nans_restored(op, emit, reducer) if reducer in _IDENTITIES else None
     if type.kind != "float" or type.element.bits < 16 or not type.rank or not type.is_static:
         return None
     for own, other in (op.operands, op.operands[::-1]):
