@@ -83,3 +83,14 @@ def test_exit_while_xla_runs_for_ever():
 
 def test_daemon_threads_outlast_every_exit_handler():
     assert outcome(A_HANDLER_THAT_NEEDS_A_DAEMON) == (7, "-2\n", "")
+
+
+def test_exit_waits_for_a_run_that_has_ended_to_free_its_results():
+    code = """
+import time
+from xlacore.runtime._background import Run
+serve = Run._serve
+Run._serve = lambda run: (serve(run), time.sleep(0.3), print("freed"))
+build(lambda b, x: b.Outfeed(x), "f32[]").Compile(backend="cpu")(1)
+"""
+    assert outcome(code) == (7, "freed\n", "")

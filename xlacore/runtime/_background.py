@@ -23,6 +23,7 @@ _lock = freed_by_fork(threading.RLock())
 _queues: dict[Device, collections.deque["Run"]] = {}
 """The unfinished runs of each device. One starts when it is the first on all of its devices."""
 _this_thread = threading.local()
+_threads: list[threading.Thread] = []
 
 
 class Run:
@@ -176,7 +177,10 @@ def _start(ready: list[Run]) -> None:
     while ready:
         run = ready.pop()
         try:
-            threading.Thread(target=run._serve, name="xlacore-run", daemon=True).start()
+            thread = threading.Thread(target=run._serve, name="xlacore-run", daemon=True)
+            with _lock:
+                thread.start()
+                _threads[:] = [*filter(threading.Thread.is_alive, _threads), thread]
         except RuntimeError as error:
             if run._claim():
                 ready += run._finish(ExecutionError(f"the run cannot start: {describe(error)}"))
@@ -197,6 +201,11 @@ def _stop_all() -> None:
     for run in runs:
         if run._unfinished.acquire(timeout=max(deadline - time.monotonic(), 0)):
             run._unfinished.release()
+    # A thread whose run has ended still frees its results, and jaxlib aborts if Python stops that.
+    with _lock:
+        threads = list(_threads)
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _disown_all() -> None:
