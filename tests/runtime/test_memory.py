@@ -65,23 +65,15 @@ def growth(name, work, count):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "interpreter"])
-def test_200_000_executions(name):
-    resident, objects = growth(name, EXECUTE, 200_000)
-    assert resident < 2e6
-    assert objects < 1000
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["cpu", "interpreter"])
-def test_feeds_callbacks_donation_exports_and_replicas(name):
-    resident, objects = growth(name, EVERY_WAY_TO_RUN, 2000)
-    assert resident < 6e6
-    assert objects < 1000
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["cpu", "interpreter"])
-def test_1000_programs_compiled_and_deleted(name):
-    resident, objects = growth(name, COMPILE, 1000)
-    assert resident < 6e6
+@pytest.mark.parametrize(
+    ("work", "count", "most_bytes"),
+    [
+        pytest.param(EXECUTE, 200_000, 2e6, id="executions"),
+        pytest.param(EVERY_WAY_TO_RUN, 2000, 6e6, id="every way to run"),
+        pytest.param(COMPILE, 1000, 6e6, id="programs compiled and deleted"),
+    ],
+)
+def test_memory_stays_flat(name, work, count, most_bytes):
+    resident, objects = growth(name, work, count)
+    assert resident < most_bytes
     assert objects < 1000

@@ -10,9 +10,9 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from types import MappingProxyType
 from typing import Any, ParamSpec, Self, TypeVar
 
+from xlacore.formats._pickling import AttributePickler
 from xlacore.ir._errors import ExecutionError
 from xlacore.runtime._cache import SWITCH_VARIABLE
 
@@ -31,19 +31,10 @@ class TimedOut(ExecutionError):
     pass
 
 
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        return (_read_only, (dict(obj),)) if isinstance(obj, MappingProxyType) else NotImplemented
-
-
-def _read_only(mapping: dict[str, Any]) -> Any:
-    return MappingProxyType(mapping)
-
-
 def dumps(message: Any) -> bytes:
     """Pickle a message for the pipe between a process and its own child. No file is involved."""
     stream = io.BytesIO()
-    _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(message)
+    AttributePickler(stream, pickle.HIGHEST_PROTOCOL).dump(message)
     return stream.getvalue()
 
 

@@ -15,10 +15,15 @@ def dump(message: object, stream: IO[bytes]) -> None:
     _Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(message)
 
 
-class _Pickler(pickle.Pickler):
+class AttributePickler(pickle.Pickler):
+    """Also takes the read-only mappings that hold the attributes of the IR."""
+
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is MappingProxyType:
-            return _read_only, (dict(obj),)
+        return (_read_only, (dict(obj),)) if type(obj) is MappingProxyType else NotImplemented
+
+
+class _Pickler(AttributePickler):
+    def reducer_override(self, obj: Any) -> Any:
         if type(obj) is Module:
             # Pickle recurses, so it must know each region before it meets the one around it.
             regions = [r for function in obj.functions for r in _regions(function.body)]
@@ -32,7 +37,7 @@ class _Pickler(pickle.Pickler):
                 np.ascontiguousarray(distinct).reshape(-1).view(np.uint8).data
             )
             return _constant, (data, obj.dtype, np.shape(distinct), obj.shape)
-        return NotImplemented
+        return super().reducer_override(obj)
 
 
 def _regions(region: Region) -> Iterator[Region]:

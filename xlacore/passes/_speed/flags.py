@@ -4,7 +4,7 @@ from xlacore._jaxlib._loader import jaxlib_version
 from xlacore._jaxlib._processor import processor_features
 from xlacore.ir._graph import Module
 from xlacore.ir._signature import with_cpu_flag
-from xlacore.passes._xla.ynnpack import FUSED_BY_YNNPACK, YNNPACK_FLAG
+from xlacore.passes._xla.ynnpack import FUSED_BY_YNNPACK, without_ynnpack
 
 _LEAST_ELEMENTS = 1024
 _MOST_FEATURES_OF_AN_IMAGE = 16
@@ -23,7 +23,7 @@ def avoid_ynnpack(module: Module) -> Module:
     """XLA's own code for reductions and products is mostly slower, but not always."""
     if module.op_names.isdisjoint({*FUSED_BY_YNNPACK, "stablehlo.convolution"}):
         return module
-    return with_cpu_flag(module, YNNPACK_FLAG, "")
+    return without_ynnpack(module)
 
 
 def avoid_ynnpack_for_images(module: Module) -> Module:
@@ -36,4 +36,4 @@ def avoid_ynnpack_for_images(module: Module) -> Module:
         for op in module.walk()
         if op.name == "stablehlo.convolution"
     )
-    return with_cpu_flag(module, YNNPACK_FLAG, "") if any(is_narrow) else module
+    return without_ynnpack(module) if any(is_narrow) else module

@@ -25,6 +25,10 @@ _BEFORE_AN_ACTIVATION = ("stablehlo.add", "stablehlo.convolution", "stablehlo.do
 _IDENTITIES = {"stablehlo.maximum": float("-inf"), "stablehlo.minimum": float("inf")}
 
 
+def without_ynnpack(module: Module) -> Module:
+    return with_cpu_flag(module, YNNPACK_FLAG, "")
+
+
 def avoids_ynnpack(module: Module) -> bool:
     return YNNPACK_FLAG in module.attributes.get(CPU_FLAGS, ())
 
@@ -35,7 +39,7 @@ def keep_high_ranks_from_ynnpack(module: Module) -> Module:
         return module
     if all(type.rank < _LEAST_RANK_THAT_CRASHES for type in module.types):
         return module
-    return with_cpu_flag(module, YNNPACK_FLAG, "")
+    return without_ynnpack(module)
 
 
 def keep_bytes_from_ynnpack(module: Module) -> Module:
@@ -46,7 +50,7 @@ def keep_bytes_from_ynnpack(module: Module) -> Module:
         op.name in _CAN_OVERFLOW and _is_byte(op.results[0].type) for op in module.walk()
     )
     is_at_fault = computes and any(map(_is_handed_over, module.walk()))
-    return with_cpu_flag(module, YNNPACK_FLAG, "") if is_at_fault else module
+    return without_ynnpack(module) if is_at_fault else module
 
 
 def _is_byte(type: TensorType) -> bool:
@@ -59,7 +63,7 @@ def keep_nans_in_extremes(module: Module) -> Module:
         return module
     handed_over = list(filter(_is_handed_over, module.walk()))
     if any(map(_is_beyond_mending, handed_over)):
-        return with_cpu_flag(module, YNNPACK_FLAG, "")
+        return without_ynnpack(module)
     if not handed_over:
         return module
     module = _guard_elementwise(module)
