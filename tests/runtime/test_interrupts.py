@@ -5,7 +5,7 @@ import pytest
 from support import run_python
 
 SETUP = """
-import contextlib, signal, threading
+import contextlib, signal, threading, time
 from endless import *
 signal.signal(signal.SIGINT, signal.default_int_handler)
 backend = xc.get_local_backend(NAME, device_count=2)
@@ -23,9 +23,9 @@ def interrupted(blocks=True):
     try:
         yield
     except KeyboardInterrupt:
-        for thread in set(threading.enumerate()) - {main}:
-            if not thread.name.startswith("Dummy"):  # one of XLA's own
-                thread.join()
+        # Not `join`, which refuses a thread that is still starting. A Dummy is one of XLA's own.
+        while any(t is not main and not t.name.startswith("Dummy") for t in threading.enumerate()):
+            time.sleep(0.005)
         has_begun.clear()
     else:
         sys.exit("no KeyboardInterrupt")
