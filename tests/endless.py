@@ -12,7 +12,24 @@ from support import build
 
 SMALL, LARGE = np.ones((2, 2), np.float32), np.ones((200, 200), np.float32)
 
-has_begun = threading.Event()
+
+class Flag:
+    """Like an Event, which a Ctrl-C inside its `set` would leave locked."""
+
+    is_set = False
+
+    def set(self):
+        self.is_set = True
+
+    def clear(self):
+        self.is_set = False
+
+    def wait(self):
+        while not self.is_set:
+            time.sleep(0.001)
+
+
+has_begun = Flag()
 xc.register_custom_call_target("begin", lambda x: (has_begun.set(), x)[1])
 
 
