@@ -1,8 +1,9 @@
 """The code of the attention kernel. A task is a block of one head's queries."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from xlacore import ir
 from xlacore.pjrt import MachineKernel
@@ -18,6 +19,7 @@ from xlacore_cpu._kernels.llvm import (
     Var,
     as_int,
     fma,
+    interleaved,
     least,
     where,
 )
@@ -132,7 +134,8 @@ class _Writer:
         loops = self.loops
         zeros = self.code.cell(self.code.constant(0, self.wide, self.lanes))
         for key in self.code.range(0, loops.keys.size):
-            for point in self._vectors({**self.corner, loops.keys: key}, loops.columns):
+            at = {**self.corner, loops.keys: key}
+            for (point,) in self._vectors(at, loops.columns, loops.columns.size):
                 zeros.value = fma(values.load(point), 0, zeros.value)
         return Reducer("add").across_lanes([zeros.value])[0].equals(0)
 
@@ -172,14 +175,17 @@ class _Writer:
             panel = keys.address({**self.corner, loops.keys: key})
             cells = multiply_tile(rows, panel, vectors, terms)
             self._spill(cells, self.scores + row * self.pitch + key, self.pitch, vectors)
-        for row, view, points in self._rows(seen):
-            best = code.cell(code.constant(-math.inf, self.wide, self.lanes))
-            for point in points:
+        for row, view, groups in self._rows(seen):
+            best = code.cell(self._key(code.constant(-math.inf, self.wide, self.lanes)))
+            for (point,) in groups:
                 view.store(score := self._masked(view.load(point), point), point)
-                best.value = apply(
-                    "maximum", self.wide, best.value, self._or(score, point, -math.inf)
-                )
-            (self.summaries + row).store(Reducer("maximum").across_lanes([best.value])[0])
+                key = self._key(self._or(score, point, -math.inf))
+                best.value = apply("maximum", key.dtype, best.value, key)
+            (key,) = Reducer("maximum").across_lanes([best.value])
+            (self.summaries + row).store(apply("from_maximum_key", self.wide, key))
+
+    def _key(self, score: Var) -> Var:
+        return apply("to_maximum_key", score.bits().dtype, score)
 
     def _masked(self, product: Var, point: Point) -> Var:
         loops = self.loops
@@ -193,16 +199,21 @@ class _Writer:
 
     def _normalize(self, seen: Scalar) -> None:
         """Each step has its own loop over the rows, so that one row's wait overlaps the next."""
-        for row, view, points in self._rows(seen):
+        exp = functools.partial(apply, "exponential_of_nonpositive", self.wide)
+        for row, view, groups in self._rows(seen, self.code.target.interleaving):
             best = (self.summaries + row).load()
             total = self.code.cell(self.code.constant(0, self.wide, self.lanes))
-            for point in points:
-                view.store(power := apply("exponential", self.wide, view.load(point) - best), point)
-                total.value += self._or(power, point, 0)
+            for points in groups:
+                powers = interleaved(
+                    exp, len(points), [view.load(point) - best for point in points]
+                )
+                for point, power in zip(points, powers, strict=True):
+                    view.store(power, point)
+                    total.value += self._or(power, point, 0)
             (self.summaries + row).store(1 / Reducer("add").across_lanes([total.value])[0])
-        for row, view, points in self._rows(seen):
+        for row, view, groups in self._rows(seen):
             share = (self.summaries + row).load()
-            for point in points:
+            for (point,) in groups:
                 view.store(apply("convert", self.loops.dtype, view.load(point) * share), point)
 
     def _weigh(self, values: View, seen: Scalar) -> None:
@@ -231,21 +242,28 @@ class _Writer:
     def _query(self, row: Scalar) -> dict[Axis, Scalar]:
         return {**self.corner, self.loops.queries: self.first + row}
 
-    def _rows(self, seen: Scalar) -> Iterator[tuple[Scalar, View, Iterator[Point]]]:
+    def _rows(
+        self, seen: Scalar, count: int = 1
+    ) -> Iterator[tuple[Scalar, View, Iterator[list[Point]]]]:
         """Make a loop over the rows of scores. Yield each, with what makes a loop over its keys."""
         for row in self.code.range(0, self.rows):
             view = View(self.scores + row * self.pitch, Index.along(self.loops.keys))
-            yield row, view, self._vectors(self._query(row), self.loops.keys, seen)
+            yield row, view, self._vectors(self._query(row), self.loops.keys, seen, count)
 
     def _vectors(
-        self, at: dict[Axis, Scalar], axis: Axis, stop: Scalar | None = None
-    ) -> Iterator[Point]:
-        """`stop` is a whole number of vectors, or the end of the axis."""
-        stop, tail = axis.size if stop is None else stop, axis.size % self.lanes
-        for i in self.code.range(0, least(stop, axis.size - tail), self.lanes):
-            yield Point({**at, axis: i}, axis, self.lanes, self.lanes)
+        self, at: dict[Axis, Scalar], axis: Axis, stop: Scalar, count: int = 1
+    ) -> Iterator[list[Point]]:
+        """Yield up to `count` vectors at a time. `stop` ends a vector, or the axis."""
+        lanes, tail, start = self.lanes, axis.size % self.lanes, cast(Scalar, 0)
+        for step in dict.fromkeys([count * lanes, lanes]):
+            end = least(stop, axis.size - tail) // step * step
+            for i in self.code.range(start, end, step) if step <= axis.size else ():
+                yield [
+                    Point({**at, axis: i + j}, axis, lanes, lanes) for j in range(0, step, lanes)
+                ]
+            start = end
         for _ in self.code.if_equal(stop, axis.size) if tail else ():
-            yield Point({**at, axis: axis.size - tail}, axis, self.lanes, tail)
+            yield [Point({**at, axis: axis.size - tail}, axis, lanes, tail)]
 
     def _or(self, x: Var, point: Point, filler: float) -> Var:
         """Return `x`, with `filler` in the lanes that are past the end."""

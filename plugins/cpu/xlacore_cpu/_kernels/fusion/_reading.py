@@ -23,11 +23,16 @@ from xlacore_cpu._kernels.loops import (
     in_operand,
     in_register,
     label_of,
+    size_of,
     updated,
 )
 
 MAX_READS = 600
 """Shifted slices and short sums multiply the nodes. From here on, XLA computes the producers."""
+MIN_TERMS_FOR_KEYS = 8
+
+_EXTREMES = Reducer("maximum"), Reducer("minimum")
+_MAXIMA = ("at_least", "from_maximum_key", "maximum", "to_maximum_key")
 
 
 def constant(number: float, dtype: DType) -> Node:
@@ -38,6 +43,9 @@ def reduction(reducer: Reducer, terms: Sequence[Node], axes: Sequence[Axis]) -> 
     """Narrow floats are combined as f32, and rounded once."""
     dtype = in_register(terms[0].dtype)
     operands = tuple(x.converted(in_register(x.dtype)) for x in terms)
+    if reducer in _EXTREMES and is_float(dtype) and size_of(axes) >= MIN_TERMS_FOR_KEYS:
+        keys = Node(f"to_{reducer.label}_key", np.dtype(f"i{dtype.itemsize}"), operands)
+        return Node(f"from_{reducer.label}_key", dtype, (reduction(reducer, [keys], axes),))
     return Node("reduce", dtype, operands, Index.along(*axes), reducer)
 
 
@@ -152,7 +160,19 @@ def _elementwise(label: str, dtype: DType, *operands: Node) -> Node:
                 return Node("at_least" if label == "maximum" else "at_most", dtype, (x, limit))
     if label == "power" and _number(operands[1]) == 2:
         return Node("square", dtype, operands[:1])
+    if label == "exponential" and operands[0].op == "subtract":  # as in a softmax
+        if _is_at_most(*operands[0].operands):
+            return Node("exponential_of_nonpositive", dtype, operands)
     return Node(label, dtype, operands)
+
+
+def _is_at_most(x: Node, bound: Node) -> bool:
+    """Whether `bound` is a maximum that `x` takes part in."""
+    is_exact = bound.op == "convert" and is_float(bound.dtype) and np.can_cast(x.dtype, bound.dtype)
+    is_maximum = bound.op in _MAXIMA or (bound.op == "reduce" and bound.data == _EXTREMES[0])
+    return bound is x or (
+        (is_exact or is_maximum) and any(_is_at_most(x, y) for y in bound.operands)
+    )
 
 
 def _number(node: Node) -> float | None:

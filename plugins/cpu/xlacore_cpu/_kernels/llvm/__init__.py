@@ -12,6 +12,7 @@ from xlacore_cpu._kernels.llvm._values import (
     count_lanes,
     fma,
     greatest,
+    interleaved,
     intrinsic,
     lane_bits,
     least,

@@ -12,6 +12,15 @@ class Target(NamedTuple):
     """With that, loading or storing some lanes of a vector costs no more than all of them."""
     threads: int
 
+    @property
+    def interleaving(self) -> int:
+        """For how many vectors at a time to compute an elementary function.
+
+        Each instruction of a polynomial waits for the one before, and a processor without AVX-512
+        looks too little ahead to find those of the next vector.
+        """
+        return 1 if self.has_avx512 else 4
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bits // (8 * itemsize)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -218,6 +218,22 @@ def round_to_bf16(x: Var) -> Var:
     bits = x.view(_U32)
     rounded = where(x.is_nan(), bits | 0x400000, bits + ((bits >> 16) & 1) + 0x7FFF)
     return (rounded & 0xFFFF0000).view(F32)
+
+
+def interleaved(function: Callable[..., Var], most: int, *operands: Sequence[Var]) -> Iterator[Var]:
+    """Like `map`, but join up to `most` vectors into one, so that their instructions alternate."""
+    for first in range(0, len(operands[0]), most):
+        parts = [own[first : first + most] for own in operands]
+        result, count, lanes = function(*map(_joined, parts)), len(parts[0]), parts[0][0].lanes
+        for start in range(0, count * lanes, lanes):
+            yield result.shuffle(range(start, start + lanes)) if count > 1 else result
+
+
+def _joined(parts: Sequence[Var]) -> Var:
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
+        parts = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
+    return parts[0]
 
 
 def transposed(rows: Sequence[Var]) -> list[Var]:

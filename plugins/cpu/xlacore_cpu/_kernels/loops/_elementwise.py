@@ -1,5 +1,6 @@
 """StableHLO's elementwise ops on vectors. A register holds an f16 or a bf16 as an f32."""
 
+import functools
 import operator
 from collections.abc import Callable
 
@@ -53,6 +54,18 @@ def _shift(x: Var, count: Var, kind: str, shift: Callable[[Var, Var], Var]) -> V
     return (shifted if kind == "i" else where(count.bits("u") > last, 0, shifted)).view(x.dtype)
 
 
+def _to_key(x: Var, direction: int) -> Var:
+    """Return integers in the order of the floats `x`, with every NaN at the end in `direction`."""
+    bits, shift = x.bits(), direction * (2 ** np.finfo(x.dtype).nmant - 1)
+    return where(bits < 0, np.iinfo(bits.dtype).max - shift - bits, bits - shift)
+
+
+def _from_key(key: Var, direction: int) -> Var:
+    dtype = F32 if key.dtype.itemsize == 4 else F64
+    total = key + direction * (2 ** np.finfo(dtype).nmant - 1)
+    return where(total < 0, np.iinfo(key.dtype).max - total, total).view(dtype)
+
+
 def _of_floats(name: str) -> Callable[..., Var]:
     return lambda *operands: intrinsic(name, *operands)
 
@@ -83,6 +96,11 @@ EXACT: dict[str, Callable[..., Var]] = {
     # These stand for a maximum or a minimum with a constant, which takes fewer instructions.
     "at_least": lambda x, low: where(x <= low, low, x),
     "at_most": lambda x, high: where(x > high, high, x),
+    # So does the extreme of many floats, if it is taken of integers.
+    "to_maximum_key": lambda x: _to_key(x, 1),
+    "to_minimum_key": lambda x: _to_key(x, -1),
+    "from_maximum_key": lambda key: _from_key(key, 1),
+    "from_minimum_key": lambda key: _from_key(key, -1),
 }
 ROUNDED: dict[str, Callable[..., Var]] = {
     "add": lambda a, b: a | b if a.dtype == BOOL else a + b,
@@ -98,6 +116,7 @@ APPROXIMATE: dict[str, Callable[..., Var]] = {
     "erfc": _functions.erfc,
     "exponential": _functions.exp,
     "exponential_minus_one": _functions.expm1,
+    "exponential_of_nonpositive": functools.partial(_functions.exp, may_be_positive=False),
     "log": _functions.log,
     "log_plus_one": _functions.log1p,
     "logistic": _functions.logistic,

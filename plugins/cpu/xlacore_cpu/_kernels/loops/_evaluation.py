@@ -1,15 +1,18 @@
 """Writing the code for a node at a position."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xlacore import ir
-from xlacore_cpu._kernels.llvm import S32, S64, Code, Pointer, Scalar, Var
-from xlacore_cpu._kernels.loops._elementwise import apply, in_register
+from xlacore_cpu._kernels.llvm import S32, S64, Code, Pointer, Scalar, Var, interleaved
+from xlacore_cpu._kernels.loops._elementwise import APPROXIMATE, apply, in_register
 from xlacore_cpu._kernels.loops._indices import Axis, Index
-from xlacore_cpu._kernels.loops._nodes import Node
+from xlacore_cpu._kernels.loops._nodes import Node, walk
+
+_NOT_ELEMENTWISE = ("place", "reduce", "scan", "window")
 
 
 class Point(NamedTuple):
@@ -76,9 +79,26 @@ class Evaluator:
 
     def store(self, stores: Sequence[Node], points: Sequence[Point]) -> None:
         # All loads come first, since LLVM cannot tell that no store changes what they read.
+        self.interleave([own.operands[0] for own in stores], points)
         values = [(own, self(own.operands[0], point), point) for point in points for own in stores]
         for store, value, point in values:
             self.view(store).store(value, point)
+
+    def interleave(self, nodes: Iterable[Node], points: Sequence[Point]) -> None:
+        """Compute now each elementary function in `nodes`, for several points at a time."""
+
+        def is_at_hand(node: Node) -> bool:
+            return node in self.views or node.op in _NOT_ELEMENTWISE
+
+        for node in walk(nodes, is_at_hand) if points[0].lanes > 1 else ():
+            if node.op in APPROXIMATE and not is_at_hand(node) and points[0].axis in node.axes:
+                keyed = {self._key(node, point): point for point in points}
+                new = [point for key, point in keyed.items() if key not in self.code.text.known]
+                operands = ([self(x, own).spread(own.lanes) for own in new] for x in node.operands)
+                function = functools.partial(apply, node.op, node.dtype)
+                values = interleaved(function, self.code.target.interleaving, *operands)
+                for point, value in zip(new, values, strict=True):
+                    self.define(node, point, value)
 
     def hoist(self, nodes: Iterable[Node], point: Point, loops: Set[Axis]) -> None:
         """Compute now whatever part of `nodes` stays the same along `loops`."""

@@ -40,13 +40,20 @@ def _at_least(x: Var, limit: float) -> Var:
     return where(x < limit, limit, x)
 
 
-def _reduced(x: Var) -> tuple[Var, Var, Var]:
-    """Return n, as an integer and as a float, and a small r for which x is ``n * ln(2) + r``."""
-    shift = 1.5 * 2.0 ** np.finfo(x.dtype).nmant  # adding this rounds to a whole number
-    shifted = fma(x, 1 / _LN2, shift)
-    n = shifted - shift
-    r = fma(n, -_LN2_TAILS[x.dtype], fma(n, -_LN2, x))
-    return shifted.bits() - x.like(shift).bits(), n, r
+def _rounder(like: Var, extra: int = 0) -> float:
+    """Return what rounds a number that it is added to, and leaves an exponent in the low bits."""
+    info = np.finfo(like.dtype)
+    return float(1.5 * 2.0**info.nmant + info.maxexp - 1 + extra)
+
+
+def _reduced(x: Var, extra: int = 0) -> tuple[Var, Var, Var]:
+    """Find a whole number n and a small r for which x is ``n * ln(2) + r``.
+
+    Return what `_power_of_two` makes ``2 ** (n + extra)`` of, then n and r.
+    """
+    shifted = fma(x, 1 / _LN2, _rounder(x, extra))
+    n = shifted - _rounder(x, extra)
+    return shifted, n, fma(n, -_LN2_TAILS[x.dtype], fma(n, -_LN2, x))
 
 
 def _exp_series(r: Var, first: int, last: int = 0) -> Var:
@@ -59,41 +66,54 @@ def _small_expm1(r: Var) -> Var:
     return fma(r * r, _exp_series(r, 2), r)
 
 
-def _power_of_two(n: Var, like: Var) -> Var:
-    info = np.finfo(like.dtype)
-    return ((n + (info.maxexp - 1)) << info.nmant).view(like.dtype)
+def _power_of_two(shifted: Var) -> Var:
+    return (shifted.bits() << np.finfo(shifted.dtype).nmant).view(shifted.dtype)
 
 
-def exp(x: Var) -> Var:
+def _expm1_over_x(x: float) -> float:
+    return math.expm1(x) / x
+
+
+def _small_exp(r: Var, scale: float = 1) -> Var:
+    terms = [1 / math.factorial(k) for k in range(1, _EXP_TERMS[F64] + 1)]
+    terms = terms if r.dtype == F64 else _fitted(_expm1_over_x, 5, -_LN2 / 2, _LN2 / 2)
+    return _polynomial(r, [term * scale for term in (1, *terms)])
+
+
+def exp(x: Var, may_be_positive: bool = True) -> Var:
+    """Where the result vanishes, no product underflows. Some processors are very slow at those."""
     info = np.finfo(x.dtype)
-    # Some processors take a hundred times as long over a product that underflows.
-    vanishes = x < (info.minexp - info.nmant - 1) * _LN2
-    limit = (info.maxexp + 1) * _LN2
+    lowest = (info.minexp - info.nmant - 2) * _LN2
+    x = _at_most(x, (info.maxexp + 1) * _LN2) if may_be_positive else x
     if can_scale(x):
-        _, n, r = _reduced(_at_most(x, limit))
-        return scaled(_exp_series(r, 0), n, zero_where=vanishes)
-    n, _, r = _reduced(_at_most(where(vanishes, 0, x), limit))
-    half = n >> 1  # in two steps, since 2 ** n itself may be out of range
-    result = _exp_series(r, 0) * _power_of_two(half, x) * _power_of_two(n - half, x)
-    return where(vanishes, 0, result)
+        _, n, r = _reduced(x)
+        return scaled(_small_exp(r), n, zero_where=x < lowest)
+    # Raised by `extra`, the power of two is normal for a subnormal result, and 0 at `lowest`.
+    shifted, _, r = _reduced(_at_least(x, lowest), extra := info.nmant + 1)
+    series = _small_exp(r, 2.0**-extra)
+    if not may_be_positive:
+        return series * _power_of_two(shifted)
+    finite = _at_most(shifted, _rounder(x, info.maxexp - 1))
+    excess = (shifted.bits() - finite.bits()) << info.nmant
+    return (series.bits() + excess).view(x.dtype) * _power_of_two(finite)
 
 
 def expm1(x: Var) -> Var:
     info = np.finfo(x.dtype)
-    n, _, r = _reduced(_at_most(_at_least(x, -info.nmant), info.maxexp * _LN2 + 0.25))
-    half = _power_of_two(n - 1, x)
+    shifted, _, r = _reduced(_at_most(_at_least(x, -info.nmant), info.maxexp * _LN2 + 0.25), -1)
+    half = _power_of_two(shifted)
     return where(abs(x) < info.eps / 4, x, fma(half, _small_expm1(r), half - 0.5) * 2)
 
 
 def tanh(x: Var) -> Var:
-    n, _, r = _reduced(_at_most(abs(x), np.finfo(x.dtype).nmant / 2) * 2)
-    scale = _power_of_two(n, x)
+    shifted, _, r = _reduced(_at_most(abs(x), np.finfo(x.dtype).nmant / 2) * 2)
+    scale = _power_of_two(shifted)
     grown = fma(scale, _small_expm1(r), scale - 1)
     return intrinsic("copysign", grown / (grown + 2), x)
 
 
 def logistic(x: Var) -> Var:
-    small = exp(-abs(x))
+    small = exp(-abs(x), may_be_positive=False)
     return where(x < 0, small, 1) / (small + 1)
 
 
@@ -131,8 +151,8 @@ def power(x: Var, y: Var) -> Var:
     k = where(is_extreme, where(size < 1, -math.inf, size), k).astype(F64)
     s = f.astype(F64) / (f.astype(F64) + 2)
     logarithm = fma(k, _LN2, s * _polynomial(s * s, [2 / (2 * i + 1) for i in range(7)]))
-    n, _, r = _reduced(_at_most(_at_least(logarithm * y.astype(F64), -110), 90))
-    result = (_exp_series(r, 0, 8) * _power_of_two(n, r)).astype(F32)
+    shifted, _, r = _reduced(_at_most(_at_least(logarithm * y.astype(F64), -110), 90))
+    result = (_exp_series(r, 0, 8) * _power_of_two(shifted)).astype(F32)
     is_whole = intrinsic("trunc", y).equals(y)
     is_odd = is_whole & ~intrinsic("trunc", y * 0.5).equals(y * 0.5)
     result = where(is_odd, intrinsic("copysign", result, x), result)
@@ -172,5 +192,5 @@ def erfc(x: Var) -> Var:
     t, square = 2 / (size + 2), size * size
     factor = t * _polynomial(t - 0.5, _fitted(_scaled_erfc, 9, -0.34, 0.31))
     factor = fma(fma(-size, size, square), factor, factor)  # for what the square was rounded by
-    tail = exp(-square) * factor
+    tail = exp(-square, may_be_positive=False) * factor
     return where(size < 0.5, 1 - _erf_near_zero(x), where(x < 0, 2 - tail, tail))

@@ -212,6 +212,13 @@ class Schedule:
     def _rows_side_by_side(self, stream: Node, tile: Sizes) -> list[Axis]:
         return [a for a in self.outer if a is not self.vector and tile[a] > 1 and a in stream.axes]
 
+    def rows_in_a_block(self, stream: Node) -> int:
+        """Return how many short rows of `stream` a tile has, if they lie end to end, or else 1."""
+        rows, length = self._rows_side_by_side(stream, self.steps), self.vector.size
+        is_short = self.sums_lanes and length * stream.dtype.itemsize <= 2 * BYTES_AHEAD
+        is_block = is_short and len(rows) == 1 and stream.index.stride(rows[0]) == length
+        return self.steps[rows[0]] if is_block else 1
+
     def prefetch_distance(self, stream: Node) -> int:
         """Return how many elements ahead to fetch. The processor alone is slow to follow rows."""
         ahead = BYTES_AHEAD // stream.dtype.itemsize

@@ -226,13 +226,15 @@ class _Writer:
         keys = [(node, row) for row in range(len(rows)) for node in nodes]
         cells = {key: [self._cells(key[0]) for _ in range(slots)] for key in keys}
         for points in self._sweep(ranges):
+            tile = [_joined(row, point) for row in rows for point in points]
             if nodes[0] is self.plan.reductions[0]:
-                self._prefetch([_joined(row, point) for row in rows for point in points])
+                self._prefetch(tile)
+            self.evaluate.interleave([x for node in nodes for x in node.operands], tile)
             for slot, point in enumerate(points):
                 for node, row in keys:
                     self._step(node, _joined(rows[row], point), cells[node, row][slot % slots])
             for node, view in kept.items():
-                for own in (_joined(row, point) for row in rows for point in points):
+                for own in tile:
                     view.store(self.evaluate(node, own), own)
         states = {}
         for key, each in cells.items():
@@ -243,12 +245,16 @@ class _Writer:
         return states
 
     def _prefetch(self, points: Sequence[Point]) -> None:
-        for node in self.plan.streams:
-            distance = self.plan.prefetch_distance(node)
+        plan = self.plan
+        for node in plan.streams:
             view, line = self.evaluate.view(node), CACHE_LINE // node.dtype.itemsize
-            addresses = (view.address(point.at) + distance for point in points)
+            addresses = [view.address(point.at) for point in points]
+            if (rows := plan.rows_in_a_block(node)) > 1:
+                # In the order of memory. Row by row, several turns would ask for the same lines.
+                first = addresses[0] + points[0].at[plan.vector] * (rows - 1)
+                addresses = [first + i for i in range(0, rows * plan.steps[plan.vector], line)]
             for address in {(own.base, own.offset // line): own for own in addresses}.values():
-                address.prefetch()
+                (address + plan.prefetch_distance(node)).prefetch()
 
     def _step(self, node: Node, point: Point, cells: list[Cell]) -> None:
         terms, old = [self.evaluate(x, point) for x in node.operands], _state(cells)
