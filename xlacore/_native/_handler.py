@@ -4,7 +4,7 @@ import ctypes
 import functools
 import importlib.resources
 
-from xlacore._native._llvm import Library, compile_object, load_object
+from xlacore._native._llvm import Library, Processor, compile_object, load_object
 
 MACHINE_CODE = "xlacore.machine_code."
 """How the target of a call begins. Its first attribute is the key of its kernel."""
@@ -24,7 +24,9 @@ class Entry(ctypes.Structure):
 @functools.cache
 def _handler() -> Library:
     assembly = importlib.resources.files(__package__).joinpath("handler.ll").read_text()
-    return load_object(compile_object(assembly), (*_FOR_XLA, "add_entry"))
+    pause = "pause" if Processor.host().triple.startswith("x86") else "nop"
+    code = compile_object(assembly.replace("$pause", pause))
+    return load_object(code, (*_FOR_XLA, "add_entry"))
 
 
 def handler_addresses() -> dict[str, int]:

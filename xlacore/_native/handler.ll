@@ -318,9 +318,15 @@ work:
   %done.at = getelementptr %Job, ptr %job, i32 0, i32 4
   br label %wait
 wait:
+  %looks = phi i64 [ 0, %work ], [ %more.looks, %pause ], [ %looks, %yield ]
   %done = load atomic i64, ptr %done.at acquire, align 8
   %is.done = icmp eq i64 %done, %tasks
-  br i1 %is.done, label %leave, label %yield
+  br i1 %is.done, label %leave, label %pause
+pause:  ; On a busy machine, to yield is to lose the core for milliseconds. So it spins first.
+  call void asm sideeffect "$pause", ""()
+  %more.looks = add i64 %looks, 1
+  %is.soon = icmp ult i64 %looks, 16384
+  br i1 %is.soon, label %wait, label %yield
 yield:
   call i32 @sched_yield()
   br label %wait

@@ -54,7 +54,7 @@ def put_dot(graph: Graph, op: ir.Operation, target: Target) -> None:
         if put_product(graph, "resize", anchor, target, is_banded=True):
             return
     if rows <= MAX_FEW_ROWS or columns < MIN_COLUMNS:
-        if batch * terms * max(rows, columns) >= MIN_MATRIX:
+        if batch * terms * max(rows, columns) * graph.repeats(op) >= MIN_MATRIX:
             put_rows(graph, "few_rows", lambda: _describe(op, dtype, copies=False), target)
     elif batch * rows * columns * terms >= MIN_PRODUCTS:
         put_product(graph, "product", _describe(op, dtype, copies=True), target)

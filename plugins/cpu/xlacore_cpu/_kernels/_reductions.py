@@ -37,7 +37,8 @@ def combine_single_terms(op: ir.Operation, emit: passes.Rewriter) -> ir.Value | 
 
 def put_reduction(graph: Graph, op: ir.Operation, target: Target) -> None:
     x, result = op.operands[0], op.results[0]
-    if x.type.size < max(MIN_ELEMENTS, 2 * result.type.size) or op in graph.inner_reductions:
+    is_small = x.type.size * graph.repeats(op) < MIN_ELEMENTS
+    if is_small or x.type.size < 2 * result.type.size or op in graph.inner_reductions:
         return
     if label := commutative_reducer(op):
         put_rows(graph, "rows", lambda: _reduction(op, label), target)

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from xlacore_cpu._kernels.llvm import is_float
 from xlacore_cpu._kernels.loops import COMMUTATIVE, VIEWS, can_hold, cost_of, in_register, label_of
 
 MAX_UNROLLED_TERMS = 8
+MAX_TINY = 256
 MIN_GROWTH = 4
 """XLA never stores an array that is so many times larger than all that it is made from."""
 
@@ -30,6 +31,10 @@ def commutative_reducer(op: ir.Operation) -> str | None:
     """Return the label of the one op in the region of a reduction, if any order suits it."""
     label = (passes.reducer_of(op) or "").removeprefix("stablehlo.")
     return label if label in COMMUTATIVE and can_hold(op.operands[0].type) else None
+
+
+def _kind(op: ir.Operation) -> Hashable:
+    return op.name, *(value.type for value in op.operands + op.results)
 
 
 class Graph:
@@ -60,6 +65,8 @@ class Graph:
             self._note_users(function.body)
         for op, position in self.position.items():
             self._analyze(op, position)
+        self._alike = collections.Counter(map(_kind, self.position))
+        self._with_kernels: set[ir.Region] = set()
 
     def _note_users(self, region: ir.Region) -> None:
         for op in region.operations:
@@ -120,6 +127,14 @@ class Graph:
         may_contract = any(s and label_of(s) in ("multiply", "negate", "square") for s in sources)
         is_sum = label in ("add", "subtract") and is_float(dtype)
         return in_register(dtype) == dtype and not (is_sum and may_contract)
+
+    def repeats(self, op: ir.Operation) -> int:
+        """Return how many ops would share the kernel of a small one, as the layers of a model do.
+
+        They count only between other kernels. Elsewhere XLA may compile them whole.
+        """
+        is_between = self.region[op] in self._with_kernels
+        return self._alike[_kind(op)] if is_between and op.operands[0].type.size > MAX_TINY else 1
 
     def is_reduction(self, value: ir.Value) -> bool:
         return value in self.producers and self.producers[value].name == "stablehlo.reduce"
@@ -193,6 +208,7 @@ class Graph:
             emit("reshape", value, dims=old.type.dims)
             emit.operations[-1] = dataclasses.replace(emit.operations[-1], results=(old,))
         self.claimed.add(anchor)
+        self._with_kernels.add(self.region[anchor])
         self.add(emit.operations, anchor)
 
     def operations(self, region: ir.Region) -> Sequence[ir.Operation]:

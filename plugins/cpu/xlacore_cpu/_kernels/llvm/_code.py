@@ -231,9 +231,10 @@ class Pointer:
         mask = self.code.access_mask(count, value.lanes)
         text.write(f"call void @llvm.masked.{to}, i32 {size}, {mask})")
 
-    def prefetch(self) -> None:
+    def prefetch(self, writes: bool = False) -> None:
         """Start bringing the address into the second-level cache. Any address is allowed."""
-        self.code.text.lines.append(f"call void @llvm.prefetch(ptr {self}, i32 0, i32 2, i32 1)")
+        call = f"call void @llvm.prefetch(ptr {self}, i32 {int(writes)}, i32 2, i32 1)"
+        self.code.text.lines.append(call)
 
     def _each(self, lanes: int, stride: int) -> str:
         steps = self.code.vector(range(0, lanes * stride, stride), S64)

@@ -26,6 +26,8 @@ MAX_ROW_POINTERS = 8
 MIN_CYCLES_FOR_A_THREAD = 20_000
 _CYCLES_TO_COPY_A_VECTOR = 4
 _CYCLES_TO_READ_A_VECTOR = 2
+_CYCLES_TO_PASS_A_VECTOR = 4
+"""From the cache of one core to that of another."""
 
 
 def panel_vectors(columns: int, lanes: int, target: Target) -> int:
@@ -132,5 +134,8 @@ class Schedule:
             stage, is_whole = self._left_stages[tuple(row_box.values())]
             copies = ceil_divide(tasks, self.panels) if is_whole else tasks * blocks
             copying = copies * stage.size / self.lanes * _CYCLES_TO_COPY_A_VECTOR
+        if boxes % self.threads:  # the kernels before and after give each thread whole rows
+            shared = terms / self.lanes + self.panels * self.vectors
+            copying += math.prod(row_box.values()) * shared * _CYCLES_TO_PASS_A_VECTOR
         slack = 0.1 * task if self.threads > 1 else 0  # one thread starts later than another
         return tasks * (task + 100) + copying + slack

@@ -1,11 +1,12 @@
 """The code of a product kernel."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 from xlacore import ir
 from xlacore.pjrt import MachineKernel
-from xlacore_cpu._kernels.llvm import CACHE_LINE, Cell, Code, Pointer, Scalar, least
+from xlacore_cpu._kernels.llvm import CACHE_LINE, Cell, Code, Pointer, Scalar, Var, least
 from xlacore_cpu._kernels.loops import (
     Axis,
     Evaluator,
@@ -19,11 +20,13 @@ from xlacore_cpu._kernels.loops import (
     box_counts,
     box_ranges,
     ceil_divide,
+    cost_of,
     count_boxes,
     digits,
     is_within,
     nest,
     size_of,
+    walk,
     within,
 )
 from xlacore_cpu._kernels.products._bands import Band
@@ -31,6 +34,7 @@ from xlacore_cpu._kernels.products._schedule import Schedule
 from xlacore_cpu._kernels.products._tiles import multiply_tile
 
 MAX_UNROLLED_TERMS = 4
+MAX_UNROLLED_EPILOGUE = 160
 MIN_BYTES_TO_PREFETCH = 2**17
 
 Position = dict[Axis, Scalar]
@@ -65,6 +69,8 @@ class _Writer:
     ) -> None:
         self.plan, self.evaluate, self.code = plan, evaluate, evaluate.code
         self.total, self.right, self.stores, self.limits = total, right, stores, limits
+        nodes = walk(stores, lambda node: node is total)
+        self.epilogue = [node for node in nodes if node is not total and node.op != "constant"]
         self.pitch = plan.vectors * plan.lanes
         self.row_count = math.prod(plan.row_box.values())
         self.tiles = ceil_divide(self.row_count, plan.height)
@@ -94,17 +100,18 @@ class _Writer:
                 terms = self._limited(ranges)
                 if band and is_finite:
                     terms = band.terms(self.corner[plan.rows[0]] + first, is_finite)
-                cells = self._multiply(first, terms, tile)
-                places = [own + i for i in range(0, tile_size, plan.lanes)]
+                rows = self._rows(first)
+                for _ in code.if_equal(block, blocks - 1):
+                    self._prefetch_next_results(rows)
+                cells = self._multiply(rows, terms, tile)
                 if not isinstance(block, int):
                     with code.when(block.var > 0):
-                        for cell, place in zip(cells, places, strict=True):
-                            cell.value += place.load(plan.lanes)
-                for cell, place in zip(cells, places, strict=True):
-                    place.store(cell.value)
+                        for i, cell in enumerate(cells):
+                            cell.value += (own + i * plan.lanes).load(plan.lanes)
+                    with code.when(block.var < blocks - 1):
+                        self._spill(cells, own)
                 for _ in code.if_equal(block, blocks - 1):
-                    for row in code.range(0, plan.height):
-                        self._finish_row(first + row, own + row * self.pitch)
+                    self._finish_tile(first, cells, own)
 
     def _prepare_operands(self) -> list[Stage]:
         """Do what serves the whole task. Return what is to be copied for each block of terms."""
@@ -156,9 +163,9 @@ class _Writer:
         row = self._row(first)
         return [{**row, long[-1]: row[long[-1]] + i} for i in range(plan.height)]
 
-    def _multiply(self, first: Scalar, ranges: Ranges, tile: Scalar) -> list[Cell]:
+    def _multiply(self, places: Sequence[Position], ranges: Ranges, tile: Scalar) -> list[Cell]:
         left, right = self.evaluate.view(self.plan.left), self.evaluate.view(self.right)
-        rows = [left.address(row) for row in self._rows(first)]
+        rows = [left.address(row) for row in places]
         panel = right.address(self.corner)
 
         def terms() -> Iterator[tuple[Scalar, Scalar]]:
@@ -189,14 +196,39 @@ class _Writer:
         for line in range(0, share, CACHE_LINE // size):
             (ahead + index.at(term) * share + line).prefetch()
 
-    def _finish_row(self, number: Scalar, sums: Pointer) -> None:
-        plan, evaluate, at = self.plan, self.evaluate, self._row(number)
+    def _prefetch_next_results(self, rows: Sequence[Position]) -> None:
+        """A panel has a line or two of each row, which the processor is slow to foresee."""
+        plan = self.plan
+        for node in self.epilogue if plan.rows else ():
+            is_whole = node.index.stride(plan.columns) == 1 and plan.rows[-1] in node.index.axes
+            if is_whole and size_of(node.index.axes) * node.dtype.itemsize >= MIN_BYTES_TO_PREFETCH:
+                view, line = self.evaluate.view(node), CACHE_LINE // node.dtype.itemsize
+                ahead = plan.height * node.index.stride(plan.rows[-1])
+                for row, column in itertools.product(rows, range(0, plan.width, line)):
+                    (view.address(row) + ahead + column).prefetch(writes=node.op == "store")
+
+    def _spill(self, cells: Sequence[Cell], to: Pointer) -> None:
+        for i, cell in enumerate(cells):
+            (to + i * self.plan.lanes).store(cell.value)
+
+    def _finish_tile(self, first: Scalar, cells: Sequence[Cell], spare: Pointer) -> None:
+        """Take the sums from their registers, unless the code for each row would be long."""
+        plan = self.plan
+        if sum(cost_of(node.op) for node in self.epilogue) * len(cells) <= MAX_UNROLLED_EPILOGUE:
+            for i, row in enumerate(self._rows(first)):
+                self._finish_row(row, [x.value for x in cells[i * plan.vectors :][: plan.vectors]])
+            return
+        self._spill(cells, spare)
+        for i in self.code.range(0, plan.height):
+            starts = range(0, self.pitch, plan.lanes)
+            sums = [(spare + i * self.pitch + j).load(plan.lanes) for j in starts]
+            self._finish_row(self._row(first + i), sums)
+
+    def _finish_row(self, at: Position, sums: Sequence[Var]) -> None:
+        plan, points = self.plan, []
         with self.code.when(is_within(self.code, self.limits, at)):
-            points = []
-            for j in range(0, plan.width, plan.lanes):
-                moved = {**at, plan.columns: at[plan.columns] + j}
-                points.append(
-                    Point(moved, plan.columns, plan.lanes, min(plan.lanes, plan.width - j))
-                )
-                evaluate.define(self.total, points[-1], (sums + j).load(plan.lanes))
-            evaluate.store(self.stores, points)
+            for j, total in zip(range(0, plan.width, plan.lanes), sums, strict=True):
+                moved, count = {**at, plan.columns: at[plan.columns] + j}, plan.width - j
+                points.append(Point(moved, plan.columns, plan.lanes, min(plan.lanes, count)))
+                self.evaluate.define(self.total, points[-1], total)
+            self.evaluate.store(self.stores, points)

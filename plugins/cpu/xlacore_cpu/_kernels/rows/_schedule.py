@@ -278,7 +278,9 @@ class Schedule:
         axes = [*self.outer, *(self.inner if splits else ())]
         if splits:
             axes.sort(key=lambda axis: -abs(self.memory.stride(axis)))
-        return self._box(axes, TASKS_FOR_A_THREAD // (4 if splits else 1), MAX_STAGED_BYTES)
+        # Each task copies again what its windows share with the next one's.
+        fewer = 4 if splits else 2 if self.windows else 1
+        return self._box(axes, TASKS_FOR_A_THREAD // fewer, MAX_STAGED_BYTES)
 
     def box_of_many_windows(self) -> Sizes:
         """Return a task so long that other windows read what lies between the taps of one."""
