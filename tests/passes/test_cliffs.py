@@ -19,7 +19,6 @@ from passes.windows import (
 )
 from support import assert_same, build
 from xlacore import passes
-from xlacore.passes._xla._cpu_tuning import _products
 
 
 @pytest.fixture
@@ -45,15 +44,6 @@ def both(tmp_path):
     return run
 
 
-def test_a_short_sum_goes_in_order_from_zero(both):
-    def program(b, x):
-        return (x @ np.ones((len(x), 4, 4), "f4"))[..., 0]
-
-    x = np.tile(np.float32([[-3, 0, 2, 2], [-0.0] * 4]) * 2**126, (4096, 2, 1))
-    totals, _ = both("expand_batched_dots", program, x)
-    assert_identical(totals.ravel(), np.tile(np.float32([2**126, 0]), 8192))
-
-
 def test_the_maximum_of_a_short_row_is_one_of_its_elements(rng):
     def program(b, x, y, z):
         scores = x * y + z * x
@@ -75,8 +65,7 @@ def test_the_maximum_of_a_short_row_is_one_of_its_elements(rng):
         ),
     ],
 )
-def test_a_complex_product(dtype, left, right, numbers, rng, both, monkeypatch):
-    monkeypatch.setattr(_products, "processor_features", lambda: ("avx512f",))
+def test_a_complex_product(dtype, left, right, numbers, rng, both):
     x, y = (
         (whole_numbers(rng, d) + 1j * whole_numbers(rng, d)).astype(dtype) for d in (left, right)
     )

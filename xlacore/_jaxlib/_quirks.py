@@ -52,8 +52,6 @@ QUIRKS = {
     "partitioner_writes_bad_groups": _Releases(since=(0, 11)),
     # (x + a) + b becomes x + (a + b) for constants, and the same for products.
     "reassociates_constants": _Releases(fixed=(0, 12)),
-    # A batch of products is slow even with up to 3 terms, or up to 3 rows and columns.
-    "tiny_products_are_slow": _Releases(fixed=(0, 12, 1)),
     # With vectors of 512 bits, atan gives values that belong to no element.
     "wide_atan_is_wrong": _Releases(fixed=(0, 12)),
     # YNNPACK crashes on reductions near arrays of rank 7 or more.

@@ -132,6 +132,16 @@ def test_a_function_is_accurate_over_its_whole_range(name, dtype, bits):
     np.testing.assert_array_equal(np.signbit(actual[wide == 0]), np.signbit(wide[wide == 0]))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_shorter_exponential_gives_the_same_bits(dtype):
+    least = np.log(np.finfo(dtype).smallest_subnormal)
+    x = np.concatenate(
+        [np.linspace(least - 2, 0, 8188), [-0.0, -1e30, -np.inf, np.nan]], dtype=dtype
+    )
+    names = "exponential", "exponential_of_nonpositive"
+    np.testing.assert_array_equal(*(_computed(name, [x], TARGETS[256]) for name in names))
+
+
 def _computed(name, operands, target):
     """Call the function outside XLA, whose threads may treat subnormal numbers as zero."""
     code, result = Code(target), np.empty_like(operands[0])

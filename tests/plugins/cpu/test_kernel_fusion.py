@@ -11,7 +11,9 @@ from jax import lax
 import xlacore as xc
 from kernel_checks import TARGETS, check, computation_of, drawn, kernel_calls, with_kernels
 from support import run_python
+from xlacore import passes
 from xlacore.pjrt._cpu import machine_kernel_of
+from xlacore_cpu._kernels import _generation
 
 
 @pytest.fixture
@@ -49,6 +51,54 @@ def test_a_chain_of_maps_and_reductions_is_one_kernel(function, rng):
     arrays = rng.standard_normal((3, 64), np.float32), rng.standard_normal(64, np.float32)
     module = check(function, *arrays, bits=256, kernels=["rows"], rtol=1e-4, atol=1e-5)
     assert [x.type.dims for x in kernel_calls(module)[0].operands] in ([(3, 64), (64,)], [(3, 64)])
+
+
+@pytest.mark.parametrize(
+    ("function", "kernels"),
+    [
+        (lambda x, y: jnp.log(abs(x) + 1) * jnp.exp(y) - x, ["rows"]),
+        (lambda x, y: (abs(x) ** y).sum(0), ["rows"]),
+        (lambda x, y: jnp.exp(x)[::7] + y[::7], []),
+        (lambda x, y: jnp.exp(jnp.concatenate([x, y])), []),
+    ],
+)
+def test_a_function_gets_a_kernel_that_stores_no_more_than_xla(function, kernels, rng):
+    arrays = rng.standard_normal((2, 21, 33), np.float32)
+    module = check(function, *arrays, bits=256, kernels=kernels, rtol=1e-5, atol=1e-6)
+    assert not kernels or module.op_names.isdisjoint({"stablehlo.power", "stablehlo.subtract"})
+
+
+def test_only_a_maximum_of_the_same_values_shortens_an_exponential():
+    def function(x):
+        rounded = x.max(-1, keepdims=True).astype(jnp.bfloat16).astype(x.dtype)
+        return jnp.exp(x - rounded).sum(-1), jnp.exp(x - (x - 80).max(-1, keepdims=True)).sum(-1)
+
+    check(function, np.full((3, 20), 2**15 + 85, np.float32), bits=256, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_an_extreme_keeps_the_sign_of_a_zero_and_any_nan(dtype):
+    odd = [-0.0, 0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-30, -1e-30]
+    x = np.array([[usual] * 10 + [own] + [usual] * 6 for usual in odd for own in odd], dtype)
+    check(lambda x: (x.max(1), x.min(1)), x, bits=256)
+
+
+@pytest.mark.parametrize("sides", [(2, 2, 2), (3, 3, 3), (6, 3, 7), (16, 4, 11)])
+def test_a_batch_of_tiny_products(sides, rng):
+    x, y = (drawn(rng, (33, *sides[i : i + 2]), hard=True) for i in range(2))
+    check(jnp.matmul, x, y, bits=256, kernels=["tiny_products"], against_jax=True)
+
+
+@pytest.mark.parametrize(("layers", "count"), [(2, 2), (40, 79)])
+def test_small_ops_between_kernels_get_one_if_they_repeat(layers, count):
+    def function(x, w):
+        for _ in range(layers):
+            x = centred_norm(x, 1) @ w.T
+        return x
+
+    computation = computation_of(function, np.ones((1, 320), "f4"), np.ones((320, 320), "f4"))
+    module = passes.canonicalize(passes.inline_calls(computation.computation))
+    assert len(kernel_calls(_generation.with_kernels(module, TARGETS[256]))) == count
 
 
 def test_a_softmax_of_a_broadcast_keeps_its_rows_apart(rng):

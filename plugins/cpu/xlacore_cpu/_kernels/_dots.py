@@ -23,6 +23,10 @@ MIN_MATRIX = 2**15
 """In a product with few rows. A smaller one may be compiled with the loop around it."""
 MIN_PRODUCTS = 2**19
 MIN_TERMS = 8
+MIN_BATCH = 32
+MAX_TINY_SIDE = 16
+MIN_TINY_PRODUCTS = 2**14
+"""In a batch of tiny matrices, for each of which XLA would call a library."""
 MAX_FEW_ROWS = 4
 MIN_COLUMNS = 8
 _BANDED_TERMS = range(16, 4097)
@@ -48,6 +52,10 @@ def put_dot(graph: Graph, op: ir.Operation, target: Target) -> None:
     if (dtype := sum_dtype(op)) is None:
         return
     batch, rows, columns, terms = _sizes(op)
+    is_tiny = batch >= MIN_BATCH and max(rows, columns, terms) <= MAX_TINY_SIDE
+    if is_tiny and batch * rows * columns * terms >= MIN_TINY_PRODUCTS:
+        put_rows(graph, "tiny_products", lambda: _describe(op, dtype, copies=False), target)
+        return
     if terms < MIN_TERMS:
         return
     if batch * rows * columns * terms >= MIN_PRODUCTS and (anchor := _banded(graph, op, dtype)):

@@ -1,7 +1,7 @@
 """The pass that puts kernels into a program."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 
 from xlacore import ir, passes
@@ -9,6 +9,7 @@ from xlacore.pjrt import Processor
 from xlacore_cpu._kernels import (
     _convolutions,
     _dots,
+    _maps,
     _pools,
     _reductions,
     _scans,
@@ -24,18 +25,25 @@ def _put_window(graph: Graph, op: ir.Operation, target: Target) -> None:
         _pools.put_pool(graph, op, target)
 
 
-RULES: dict[str, Callable[[Graph, ir.Operation, Target], None]] = {
+Rules = Mapping[str, Callable[[Graph, ir.Operation, Target], None]]
+
+RULES: Rules = {
     "chlo.top_k": _sorts.put_top_k,
     "stablehlo.composite": attention.put_attention,
     "stablehlo.convolution": _convolutions.put_convolution,
     "stablehlo.dot_general": _dots.put_dot,
-    "stablehlo.power": _reductions.put_power,
     "stablehlo.reduce": _reductions.put_reduction,
     "stablehlo.reduce_window": _put_window,
     "stablehlo.select_and_scatter": _pools.put_pool_gradient,
     "stablehlo.sort": _sorts.put_sort,
 }
 """For each op that a kernel may be made for, what does so if that is right and pays."""
+LAST_RULES: Rules = {
+    "stablehlo.exponential": _maps.put_function,
+    "stablehlo.log": _maps.put_function,
+    "stablehlo.power": _maps.put_power,
+}
+"""For the ops that the other kernels would rather take in."""
 
 _RUN_ON_WHOLE_ARRAYS = ("func.call", "stablehlo.case", "stablehlo.if", "stablehlo.while")
 
@@ -53,19 +61,27 @@ def _with_whole_attention(module: ir.Module) -> ir.Module:
 
 def with_kernels(module: ir.Module, target: Target) -> ir.Module:
     module = _with_whole_attention(module)
+    return _applied(LAST_RULES, _applied(RULES, module, target), target)
+
+
+def _applied(rules: Rules, module: ir.Module, target: Target) -> ir.Module:
+    if module.op_names.isdisjoint(rules):
+        return module
     prepared = _reductions.combine_single_terms(module)
-    main = _Rewriter(Graph(prepared), target).function(prepared.main)
+    main = _Rewriter(Graph(prepared), rules, target).function(prepared.main)
     return module if main is prepared.main else dataclasses.replace(prepared, main=main)
 
 
 def with_kernels_for_host(module: ir.Module, threads: int) -> ir.Module:
-    target = None if module.op_names.isdisjoint(RULES) else target_for(Processor.host(), threads)
+    if module.op_names.isdisjoint({*RULES, *LAST_RULES}):
+        return module
+    target = target_for(Processor.host(), threads)
     return with_kernels(module, target) if target else module
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self._graph, self._target = graph, target
+    def __init__(self, graph: Graph, rules: Rules, target: Target) -> None:
+        self._graph, self._rules, self._target = graph, rules, target
         self._functions: dict[ir.Function, ir.Function] = {}
 
     def function(self, function: ir.Function) -> ir.Function:
@@ -80,7 +96,7 @@ class _Rewriter:
     def _region(self, region: ir.Region) -> ir.Region:
         """Go in running order, so that each kernel sees the layouts that earlier ones chose."""
         graph = self._graph
-        if region.op_names.isdisjoint(RULES):
+        if region.op_names.isdisjoint(self._rules):
             return region
         for op in region.operations:
             is_annotated = any("." in name for name in op.attributes)
@@ -89,8 +105,8 @@ class _Rewriter:
                     graph.claimed.add(op)
                     graph.add([new], op)
                     graph.rewritten[op] = new
-            elif op.name in RULES and op not in graph.claimed and not is_annotated:
-                RULES[op.name](graph, op, self._target)
+            elif op.name in self._rules and op not in graph.claimed and not is_annotated:
+                self._rules[op.name](graph, op, self._target)
         if graph.claimed.isdisjoint(region.operations):
             return region
         return dataclasses.replace(region, operations=tuple(graph.operations(region)))

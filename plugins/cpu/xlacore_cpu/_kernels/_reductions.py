@@ -1,4 +1,4 @@
-"""Reductions and costly elementwise ops, as the loops of a row kernel."""
+"""Reductions, as the loops of a row kernel."""
 
 from xlacore import ir, passes
 from xlacore_cpu._kernels.fusion import (
@@ -17,7 +17,6 @@ from xlacore_cpu._kernels.loops import (
     Reducer,
     can_hold,
     identity_of,
-    label_of,
 )
 from xlacore_cpu._kernels.rows import put_rows
 
@@ -109,19 +108,3 @@ def _counts_along(graph: Graph, places: ir.Value, axis: int) -> bool:
         is_kept = axis in axes and source.type.dims[axes.index(axis)] == places.type.dims[axis]
         return is_kept and _counts_along(graph, source, axes.index(axis))
     return bool(op and op.name == "stablehlo.iota" and op.attributes["iota_dimension"] == axis)
-
-
-def put_power(graph: Graph, op: ir.Operation, target: Target) -> None:
-    """XLA calls the C library for each element, unless it knows the exponent."""
-    if op.results[0].type.size < MIN_ELEMENTS or not label_of(op):
-        return
-    if graph.number(op.operands[1]) in (-1, -0.5, 0, 0.5, 1, 2, 3):
-        return
-
-    def describe() -> Anchor:
-        axes = [Axis(size) for size in op.results[0].type.dims]
-        indices = tuple(map(Index.along, axes))
-        operands = [Operand(x, indices) for x in op.operands]
-        return Anchor(op, indices, axes, [], operands, lambda *x: [Node("power", x[0].dtype, x)])
-
-    put_rows(graph, "rows", describe, target)

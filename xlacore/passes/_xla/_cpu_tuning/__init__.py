@@ -29,6 +29,8 @@ _TUNED_OPS = {
         "atan2",
         "convolution",
         "dot_general",
+        "exponential",
+        "log",
         "power",
         "reduce",
         "reduce_window",
@@ -83,7 +85,6 @@ def cpu_speedups(
         Tactic(_outlining.fuse_small_ops),
         Tactic(_if_large(_powers.expand_powers)),
         Tactic(_if_large(_elementary.vectorize_math)),
-        Tactic(_if_large(_batches.expand_batched_dots)),
         Tactic(_if_large(_batches.expand_batched_linalg)),
         Tactic(_if_large(_batches.expand_batched_scatters)),
     )

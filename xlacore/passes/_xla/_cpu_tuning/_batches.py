@@ -2,47 +2,21 @@
 
 import math
 
-from xlacore._jaxlib import jaxlib_has_quirk
 from xlacore.ir import Operation
 from xlacore.ir import tensor as xp
 from xlacore.passes._decompose import (
-    can_expand_dot,
     can_expand_linalg,
     can_expand_scatter,
-    dot_as_outer_products,
-    dot_terms,
     expand_linalg,
     scatter_as_selects,
     scatter_selects,
 )
 from xlacore.passes._engine import Op, Replacement, Rewriter, rewrites
-from xlacore.passes._xla._fusion import stored_operands
 
 MIN_BATCH = 32
-MAX_TERMS = 8
-MAX_MULTIPLIES = 512
 MAX_ORDER = 8
 MAX_ORDER_OUT_OF_CACHE = 4  # each step passes over all the matrices
 CACHE_BYTES = 2**22
-
-
-def _is_batch_of_small_dots(op: Operation) -> bool:
-    batch = math.prod(op.results[0].type.dims[: len(op.attributes["lhs_batching_dimensions"])])
-    if batch < MIN_BATCH or not can_expand_dot(op):
-        return False
-    terms = dot_terms(op)
-    rows, columns = (operand.type.size // (batch * terms) for operand in op.operands)
-    if min(rows, terms, columns) == 1 or max(rows, terms, columns) == 2:  # XLA does these inline
-        return False
-    if min(terms, max(rows, columns)) <= 3 and not jaxlib_has_quirk("tiny_products_are_slow"):
-        return False
-    return terms <= MAX_TERMS and rows * terms * columns <= MAX_MULTIPLIES
-
-
-@rewrites(Op("dot_general", where=_is_batch_of_small_dots))
-def expand_batched_dots(op: Operation, emit: Rewriter) -> Replacement:
-    """Write a batch of small products as elementwise ops."""
-    return xp.barrier(dot_as_outer_products(op, *stored_operands(op, emit)))
 
 
 def _is_batch_of_small_systems(op: Operation) -> bool:

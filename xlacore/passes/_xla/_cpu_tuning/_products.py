@@ -31,7 +31,7 @@ def transpose_before_multiplying(
 
 @rewrites(Op("dot_general", Var("lhs", kind="complex"), Var("rhs", kind="complex")))
 def multiply_complex_as_real(op: Operation, emit: Rewriter, lhs: Value, rhs: Value) -> Replacement:
-    """Give a large product of complex matrices to XLA's code for real ones, which has AVX-512."""
+    """Give a large product of complex matrices to the code for real ones, which is faster."""
     if lhs.type.dtype != rhs.type.dtype:
         return None
     batch, depth = (

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from xlacore import ir
 from xlacore.pjrt import MachineKernel
-from xlacore_cpu._kernels.fusion._graph import FUSED_BY_XLA, bytes_of
+from xlacore_cpu._kernels.fusion._graph import FUSED_BY_XLA, MIN_GROWTH, bytes_of
 from xlacore_cpu._kernels.fusion._group import MAX_EXTRA_BYTES, Group
+from xlacore_cpu._kernels.fusion._reading import Reader
 from xlacore_cpu._kernels.loops import Axis, Indices, Node, flattened, pieces_of, updated, walk
+
+_FREE = ("stablehlo.reshape",)
 
 
 class Output(NamedTuple):
@@ -58,6 +61,25 @@ def stores_more_than_xla(group: Group, operands: Sequence[ir.Value]) -> bool:
             if graph.is_virtual(value) or group.is_inside(value):
                 return True
     return False
+
+
+def replaces_fusions(group: Group, reader: Reader) -> bool:
+    """Whether XLA too would store each large array that the kernel reads or writes."""
+    graph, largest = group.graph, group.anchor.op.results[0].type.size
+
+    def fuses(op: ir.Operation | None) -> bool:
+        return op is not None and (op.name in FUSED_BY_XLA or op.name == "stablehlo.reduce")
+
+    nodes = [reader.read(x, group.members[x]) for x in group.outputs]
+    operands = (x for x in arrays_read(nodes) if MIN_GROWTH * x.type.size > largest)
+    sources = (graph.producers.get(x) for x in operands if x not in graph.fixed)
+    users = (user for x in group.outputs for user in graph.users[x] if user not in group.ops)
+    readers = (
+        own
+        for user in users
+        for own in (graph.users[user.results[0]] if user and user.name in _FREE else [user])
+    )
+    return not any(map(fuses, [*sources, *readers]))
 
 
 def put_in(

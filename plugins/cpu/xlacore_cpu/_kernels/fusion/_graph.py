@@ -153,6 +153,16 @@ class Graph:
         """Return the position of the last op that `value` needs, of those that XLA cannot fuse."""
         return self._latest.get(value, -1)
 
+    def fused_after(self, value: ir.Value) -> set[ir.Value]:
+        """Return `value` and what is made from it, as far as `latest` does not tell them apart."""
+        found, pending, position = {value}, [value], self.position[self.producers[value]]
+        for user in (user for own in pending for user in self.users[own]):
+            for result in user.results if user else ():
+                if result not in found and self.latest(result) < position:
+                    found.add(result)
+                    pending.append(result)
+        return found
+
     def origin(self, value: ir.Value) -> int:
         """Return the number of elements of the largest stored array that `value` is made from."""
         return self._origin.get(value, value.type.size)

@@ -41,6 +41,8 @@ class Group:
         self.graph, self.anchor = graph, anchor
         self.members: Members = dict.fromkeys(anchor.op.results, anchor.indices)
         self._position = graph.position[anchor.op]
+        is_map = anchor.op.name in FUSED_BY_XLA
+        self._fused_with_anchor = graph.fused_after(anchor.op.results[0]) if is_map else set()
         if grows:
             self.members = self._best_of(self._growth())
         self.ops = {graph.producers[value] for value in self.members}
@@ -124,7 +126,7 @@ class Group:
 
     def _admit(self, value: ir.Value, indices: Indices, members: Members) -> bool:
         """Whether the kernel can have that element of `value`. Add what it takes to `members`."""
-        if self.graph.latest(value) < self._position:
+        if self.graph.latest(value) < self._position and value not in self._fused_with_anchor:
             return True
         if value in members:
             return updated(members[value]) == updated(indices)

@@ -21,6 +21,7 @@ MAX_TERMS_IN_A_BLOCK = 256
 MAX_ROWS_IN_A_BLOCK = 1024
 MAX_STAGED_BYTES = 2**18
 MAX_STAGED_BYTES_FOR_A_ROW = 2**16
+VECTORS_IN_A_BAND = 4
 MAX_ROW_POINTERS = 8
 """Rows that are not evenly spaced each need a register for their address."""
 MIN_CYCLES_FOR_A_THREAD = 20_000
@@ -57,6 +58,8 @@ class Schedule:
     def __post_init__(self) -> None:
         self.lanes = self.target.lanes(self.left.dtype.itemsize)
         self.vectors = panel_vectors(self.columns.size, self.lanes, self.target)
+        if self.is_banded:  # it has little to compute, so long pieces of rows matter more
+            self.vectors = min(ceil_divide(self.columns.size, self.lanes), VECTORS_IN_A_BAND)
         self.width = min(self.columns.size, self.vectors * self.lanes)
         self.panels = ceil_divide(self.columns.size, self.width)
         self.term_sizes = {axis: axis.size for axis in self.terms}
