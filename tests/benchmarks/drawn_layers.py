@@ -33,6 +33,8 @@ def _convolution(draw, groups, inputs, outputs, is_transposed=False):
     taps = [draw.choice([3, taps[0]])] * rank if draw.sometimes(0.7) else taps
     steps = [draw.choice([1, 1, 1, 2, 2, 3, 4])] * rank
     dilation = [draw.choice([1, 1, 1, 1, 2, 3])] * rank
+    if rank == 1 and taps[0] <= 5 and draw.sometimes():  # as in WaveNet
+        dilation = [draw.size(16, 2048)]
     windows = [(size - 1) * gap + 1 for size, gap in zip(taps, dilation, strict=True)]
     # Plain XLA is slow at groups, so they count twice.
     work = groups * max(inputs, 4) * max(outputs, 4) * math.prod(taps) * min(groups, 2)
@@ -173,7 +175,10 @@ def reduction(draw):
     )
     reduce = draw.one_of(sum=jnp.sum, mean=jnp.mean, max=jnp.max, min=jnp.min, var=jnp.var)
     others = [size if draw.sometimes(0.7) else 1 for size in dims]
-    return lambda x, y: reduce(terms(x, y), axes), draw.floats(*dims), draw.floats(*others)
+    firsts = [
+        size if draw.sometimes(0.85) or n == 1 else 1 for size, n in zip(dims, others, strict=True)
+    ]
+    return lambda x, y: reduce(terms(x, y), axes), draw.floats(*firsts), draw.floats(*others)
 
 
 @family

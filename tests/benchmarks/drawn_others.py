@@ -76,7 +76,7 @@ def complex_product(draw):
 
 @family
 def batched_products(draw):
-    rows, terms, columns = (draw.randint(1, 9) for _ in range(3))
+    rows, terms, columns = (draw.randint(1, draw.choice([5, 9, 17])) for _ in range(3))
     batch = max(1, draw.elements(2**10, 2**20) // (terms * (rows + columns)))
     function = draw.one_of(
         plain=jnp.matmul,

@@ -314,9 +314,8 @@ def set_in_each_row(b, x, y):
 @pytest.mark.parametrize(
     ("program", "shapes", "gone"),
     [
-        (lambda b, x, y: x @ y, [(5, 20, 3, 4), (5, 20, 4, 4)], " dot("),
+        (lambda b, x, y: x @ y, [(5, 80, 3, 4), (5, 80, 4, 4)], " dot("),
         slow(lambda b, x: b.LU(x), [(100, 4, 4)], "lapack_"),
-        slow(set_in_each_row, [(3000, 4), (3000,)], " scatter("),
     ],
 )
 def test_a_batch_of_small_matrices_calls_no_library(program, shapes, gone, tmp_path):

@@ -1,5 +1,6 @@
 """Each pass must fire on the programs that it is for, and leave their results as they were."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -90,10 +91,10 @@ def test_counting_the_steps_of_a_loop(loop, count):
 @pytest.mark.parametrize(
     ("step", "dims"),
     [
-        (lambda b, state, matrix: matrix @ state, (9,)),
-        (lambda b, state, matrix: state @ matrix, (9,)),
-        (lambda b, state, matrix: state @ matrix, (1, 9)),
-        (lambda b, state, matrix: matrix @ state - matrix @ -state, (9, 1)),
+        (lambda b, state, matrix: matrix @ state, (12,)),
+        (lambda b, state, matrix: state @ matrix, (12,)),
+        (lambda b, state, matrix: state @ matrix, (1, 12)),
+        (lambda b, state, matrix: matrix @ state - matrix @ -state, (12, 1)),
     ],
 )
 def test_small_products_in_a_loop(step, dims):
@@ -101,7 +102,7 @@ def test_small_products_in_a_loop(step, dims):
         loops.expand_small_dots,
         lambda b, state, matrix: counted(b, step, state, matrix, limit=3),
         integers(*dims, dtype="f8"),
-        integers(9, 9, dtype="f8"),
+        integers(12, 12, dtype="f8"),
     )
 
 
@@ -120,6 +121,23 @@ def test_small_products_in_a_loop(step, dims):
 def test_a_product_that_is_left_as_it_is(step, shapes):
     module = build(lambda b, x, y: counted(b, step, x, y), *shapes).computation
     assert loops.expand_small_dots(module) is module
+
+
+def test_a_loop_loses_the_state_that_nothing_reads():
+    def program(x):
+        def step(i, state):
+            wanted, feeding, unread = state
+            return wanted + feeding, feeding * 2, unread + wanted
+
+        return jax.lax.fori_loop(0, 3, step, (x, x, x))[0]
+
+    x = np.arange(4, dtype=np.float32)
+    module = passes.canonicalize(
+        passes.inline_calls(xc.loads(jax.jit(program).lower(x).as_text()).computation)
+    )
+    (loop,) = (op for op in module.walk() if op.name == "stablehlo.while")
+    assert [value.type.dims for value in loop.results if value.type.rank] == [(4,), (4,)]
+    assert_same(xc.Computation(module).Compile(backend="interpreter")(x), 8 * x)
 
 
 def test_transposing_before_multiplying():

@@ -3,7 +3,7 @@
 from xlacore.ir import Module
 from xlacore.passes._engine import eliminate_dead_code, fixpoint
 from xlacore.passes._simplify._folding import fold_constants, prune_branches, remove_identities
-from xlacore.passes._simplify._regions import sink_constants
+from xlacore.passes._simplify._regions import prune_loop_state, sink_constants
 from xlacore.passes._simplify._subexpressions import eliminate_common_subexpressions
 
 _simplify = fixpoint(
@@ -11,6 +11,7 @@ _simplify = fixpoint(
     remove_identities,
     fold_constants,
     prune_branches,
+    prune_loop_state,
     sink_constants,
     eliminate_common_subexpressions,
 )

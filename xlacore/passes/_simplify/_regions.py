@@ -1,4 +1,6 @@
-"""Inlining functions, and moving constants into the regions that use them."""
+"""Inlining functions, and tidying what goes into regions."""
+
+from collections.abc import Sequence
 
 from xlacore.ir import (
     DEFINITIONS,
@@ -8,6 +10,7 @@ from xlacore.ir import (
     Region,
     Trait,
     Value,
+    live_operations,
     op_names_with,
 )
 from xlacore.passes._engine import Op, Replacement, Rewriter, rewrites
@@ -71,3 +74,30 @@ def sink_constants(op: Operation, emit: Rewriter) -> Replacement:
 
     regions, types = list(map(with_constants, op.regions)), [r.type for r in op.results]
     return emit.again(op, *op.operands, regions=regions, result_types=types)
+
+
+@rewrites(Op("while", where=lambda op: not op.attributes))
+def prune_loop_state(op: Operation, emit: Rewriter) -> Replacement:
+    """Drop from a loop what nothing reads, such as residuals that a gradient does not need."""
+    condition, body = op.regions
+    kept = {i for i, result in enumerate(op.results) if emit.users(result)}
+    kept |= _arguments_read(condition, condition.results)
+    while more := _arguments_read(body, [body.results[i] for i in kept]) - kept:
+        kept |= more
+    if not 0 < len(kept) < len(op.results):
+        return None
+
+    def only_kept(values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple(values[i] for i in sorted(kept))
+
+    regions = [
+        Region(only_kept(own.arguments), live_operations(own.operations, results), results)
+        for own, results in [(condition, condition.results), (body, only_kept(body.results))]
+    ]
+    new = iter(emit.emit(op.name, *only_kept(op.operands), regions=regions))
+    return [next(new) if i in kept else unread for i, unread in enumerate(op.operands)]
+
+
+def _arguments_read(region: Region, results: Sequence[Value]) -> set[int]:
+    read = Region((), live_operations(region.operations, results), tuple(results)).captures
+    return {i for i, argument in enumerate(region.arguments) if argument in read}

@@ -86,5 +86,4 @@ def cpu_speedups(
         Tactic(_if_large(_powers.expand_powers)),
         Tactic(_if_large(_elementary.vectorize_math)),
         Tactic(_if_large(_batches.expand_batched_linalg)),
-        Tactic(_if_large(_batches.expand_batched_scatters)),
     )

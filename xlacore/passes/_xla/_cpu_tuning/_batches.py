@@ -3,13 +3,9 @@
 import math
 
 from xlacore.ir import Operation
-from xlacore.ir import tensor as xp
 from xlacore.passes._decompose import (
     can_expand_linalg,
-    can_expand_scatter,
     expand_linalg,
-    scatter_as_selects,
-    scatter_selects,
 )
 from xlacore.passes._engine import Op, Replacement, Rewriter, rewrites
 
@@ -32,20 +28,3 @@ def _is_batch_of_small_systems(op: Operation) -> bool:
 def expand_batched_linalg(op: Operation, emit: Rewriter) -> Replacement:
     """Factorise or solve a batch of small matrices side by side, in the lanes of vectors."""
     return expand_linalg(op, *emit.operands(op))
-
-
-def _is_batch_of_short_scatters(op: Operation) -> bool:
-    type = op.results[0].type
-    batch = math.prod(type.dims[axis] for axis in op.attributes["input_batching_dims"])
-    if batch < MIN_BATCH or type.dtype.kind not in "iu" or not can_expand_scatter(op):
-        return False
-    return scatter_selects(op) == 1 and type.size <= MAX_ORDER * batch
-
-
-@rewrites(
-    Op("scatter", where=_is_batch_of_short_scatters),
-    when=lambda module: "stablehlo.while" in module.op_names,
-)
-def expand_batched_scatters(op: Operation, emit: Rewriter) -> Replacement:
-    """Set one integer in each of many short rows with a select, in the loop that applies pivots."""
-    return list(map(xp.barrier, scatter_as_selects(op, *emit.operands(op))))

@@ -13,8 +13,9 @@ MIN_STEPS = 4
 MIN_GRID_ELEMENTS = 4096
 MAX_ROLLS = 4  # with more, XLA fuses the two steps into one slow loop
 MAX_PRODUCTS = 4
-_TERMS = range(4, 65)
-_COLUMNS = range(8, 129)
+_SIDES = range(12, 33)
+_VECTOR_BYTES = 32
+"""XLA's own product is the faster with other sides, or if a row is not whole vectors."""
 
 Factors = tuple[Value, Value, int]
 """A vector, a matrix from outside the loop, and the axis of the matrix that is contracted."""
@@ -121,7 +122,8 @@ def _factors(op: Operation, fixed: dict[Value, Value]) -> Factors | None:
         if matrix in fixed and matrix.type.rank == 2 and len(axes) == 1:
             terms, columns = matrix.type.dims[axes[0]], matrix.type.dims[1 - axes[0]]
             is_vector = vector.type.size == terms and op.results[0].type.size == columns
-            if is_vector and terms in _TERMS and columns in _COLUMNS:
+            is_even = columns * matrix.type.dtype.itemsize % _VECTOR_BYTES == 0
+            if is_vector and is_even and terms in _SIDES and columns in _SIDES:
                 return vector, fixed[matrix], axes[0]
     return None
 

@@ -32,6 +32,7 @@ from xlacore.passes._xla._cpu_tuning._random import unrolled_rounds
 from xlacore.passes._xla._fusion import FUSIBLE_OPS, materialize, recomputed_values, stored_operands
 
 MAX_REDUCED_MULTIPLIES = 512  # LLVM unrolls a reduction of up to about this size
+MIN_UNFUSED_MATRIX = 128
 MAX_SELECTED_ELEMENTS = 64
 MAX_RECOMPUTED_DEPTH = 16
 MAX_SLICES = 8
@@ -125,12 +126,18 @@ def _expand(op: Operation, emit: Rewriter) -> Replacement:
 
 
 def _expand_dot(op: Operation, emit: Rewriter) -> Replacement:
-    if is_matrix_times_vector(op):
+    is_large = max(x.type.size for x in op.operands) >= MIN_UNFUSED_MATRIX
+    if is_matrix_times_vector(op) and (is_large or emit.analysis(_count_products) == 1):
         return None
     (lhs, rhs), terms = stored_operands(op, emit), dot_terms(op)
     if terms > MAX_UNROLLED_TERMS or terms * op.results[0].type.size <= MAX_REDUCED_MULTIPLIES:
         return dot_as_reduction(op, lhs, rhs)
     return xp.barrier(dot_as_outer_products(op, lhs, rhs))
+
+
+def _count_products(module: Module) -> int:
+    """Writing out a small matrix times a vector gains only where it fuses with other products."""
+    return sum(op.name == "stablehlo.dot_general" and dot_terms(op) > 1 for op in module.walk())
 
 
 @rewrites("reduce", when=lambda _: jaxlib_has_quirk("kernels_reduce_tuples_slowly"))

@@ -1,6 +1,5 @@
 """Which ops XLA can compile whole with their neighbours, and when that is worth it."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -208,9 +207,4 @@ def is_matrix_times_vector(op: Operation) -> bool:
         return False
     vector, matrix = sorted((operand.type for operand in op.operands), key=lambda type: type.size)
     is_plain = matrix.rank == 2 and len(op.attributes["lhs_contracting_dimensions"]) == 1
-    return (
-        is_plain
-        and vector.size == dot_terms(op)
-        and min(matrix.dims) > 1
-        and math.prod(matrix.dims) >= 128
-    )
+    return is_plain and vector.size == dot_terms(op) and min(matrix.dims) > 1
