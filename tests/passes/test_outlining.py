@@ -300,17 +300,6 @@ def test_show_names_the_op_that_stops_a_loop_and_its_line(xlacore_command, tmp_p
     ]
 
 
-def set_in_each_row(b, x, y):
-    places = b.ConvertElementType(b.Floor(y * 3), "s32")  # some are out of range
-    axes = xc.ScatterDimensionNumbers([], [1], [1], 1, [0], [0])
-    keep_new = reducer(lambda b, old, new: new, "s32")
-
-    def step(b, index, rows, places):
-        return b.Scatter(rows, places, places + index, keep_new, axes)
-
-    return loop(b, step, (x * 9).astype("int32"), places, steps=2)
-
-
 @pytest.mark.parametrize(
     ("program", "shapes", "gone"),
     [

@@ -59,6 +59,7 @@ def test_a_chain_of_maps_and_reductions_is_one_kernel(function, rng):
         (lambda x, y: jnp.log(abs(x) + 1) * jnp.exp(y) - x, ["rows"]),
         (lambda x, y: (abs(x) ** y).sum(0), ["rows"]),
         (lambda x, y: jnp.exp(x)[::7] + y[::7], []),
+        (lambda x, y: (abs(x) ** y)[::7], []),
         (lambda x, y: jnp.exp(jnp.concatenate([x, y])), []),
     ],
 )
@@ -83,10 +84,10 @@ def test_an_extreme_keeps_the_sign_of_a_zero_and_any_nan(dtype):
     check(lambda x: (x.max(1), x.min(1)), x, bits=256)
 
 
-@pytest.mark.parametrize("sides", [(2, 2, 2), (3, 3, 3), (6, 3, 7), (16, 4, 11)])
+@pytest.mark.parametrize("sides", [(2, 2, 2), (3, 3, 3), (6, 3, 7), (16, 4, 11), (9, 1, 9)])
 def test_a_batch_of_tiny_products(sides, rng):
     x, y = (drawn(rng, (33, *sides[i : i + 2]), hard=True) for i in range(2))
-    check(jnp.matmul, x, y, bits=256, kernels=["tiny_products"], against_jax=True)
+    check(jnp.matmul, x, y, bits=256, kernels=["tiny_products"] * (sides[1] > 1), against_jax=True)
 
 
 @pytest.mark.parametrize(("layers", "count"), [(2, 2), (40, 79)])

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from xlacore import ir
 from xlacore.pjrt import MachineKernel
@@ -176,15 +176,15 @@ class _Writer:
             cells = multiply_tile(rows, panel, vectors, terms)
             self._spill(cells, self.scores + row * self.pitch + key, self.pitch, vectors)
         for row, view, groups in self._rows(seen):
-            best = code.cell(self._key(code.constant(-math.inf, self.wide, self.lanes)))
+            best = code.cell(self._rank(code.constant(-math.inf, self.wide, self.lanes)))
             for (point,) in groups:
                 view.store(score := self._masked(view.load(point), point), point)
-                key = self._key(self._or(score, point, -math.inf))
-                best.value = apply("maximum", key.dtype, best.value, key)
-            (key,) = Reducer("maximum").across_lanes([best.value])
-            (self.summaries + row).store(apply("from_maximum_key", self.wide, key))
+                rank = self._rank(self._or(score, point, -math.inf))
+                best.value = apply("maximum", rank.dtype, best.value, rank)
+            (rank,) = Reducer("maximum").across_lanes([best.value])
+            (self.summaries + row).store(apply("from_maximum_key", self.wide, rank))
 
-    def _key(self, score: Var) -> Var:
+    def _rank(self, score: Var) -> Var:
         return apply("to_maximum_key", score.bits().dtype, score)
 
     def _masked(self, product: Var, point: Point) -> Var:
@@ -254,7 +254,8 @@ class _Writer:
         self, at: dict[Axis, Scalar], axis: Axis, stop: Scalar, count: int = 1
     ) -> Iterator[list[Point]]:
         """Yield up to `count` vectors at a time. `stop` ends a vector, or the axis."""
-        lanes, tail, start = self.lanes, axis.size % self.lanes, cast(Scalar, 0)
+        lanes, tail = self.lanes, axis.size % self.lanes
+        start: Scalar = 0
         for step in dict.fromkeys([count * lanes, lanes]):
             end = least(stop, axis.size - tail) // step * step
             for i in self.code.range(start, end, step) if step <= axis.size else ():

@@ -10,8 +10,6 @@ from xlacore_cpu._kernels.fusion._group import MAX_EXTRA_BYTES, Group
 from xlacore_cpu._kernels.fusion._reading import Reader
 from xlacore_cpu._kernels.loops import Axis, Indices, Node, flattened, pieces_of, updated, walk
 
-_FREE = ("stablehlo.reshape",)
-
 
 class Output(NamedTuple):
     """A result, which is stored in the order that suits the kernel.
@@ -63,9 +61,9 @@ def stores_more_than_xla(group: Group, operands: Sequence[ir.Value]) -> bool:
     return False
 
 
-def replaces_fusions(group: Group, reader: Reader) -> bool:
+def replaces_fusions(group: Group) -> bool:
     """Whether XLA too would store each large array that the kernel reads or writes."""
-    graph, largest = group.graph, group.anchor.op.results[0].type.size
+    graph, reader, largest = group.graph, Reader(group), group.anchor.op.results[0].type.size
 
     def fuses(op: ir.Operation | None) -> bool:
         return op is not None and (op.name in FUSED_BY_XLA or op.name == "stablehlo.reduce")
@@ -73,13 +71,10 @@ def replaces_fusions(group: Group, reader: Reader) -> bool:
     nodes = [reader.read(x, group.members[x]) for x in group.outputs]
     operands = (x for x in arrays_read(nodes) if MIN_GROWTH * x.type.size > largest)
     sources = (graph.producers.get(x) for x in operands if x not in graph.fixed)
-    users = (user for x in group.outputs for user in graph.users[x] if user not in group.ops)
-    readers = (
-        own
-        for user in users
-        for own in (graph.users[user.results[0]] if user and user.name in _FREE else [user])
-    )
-    return not any(map(fuses, [*sources, *readers]))
+    users = [user for x in group.outputs for user in graph.users[x] if user not in group.ops]
+    reshapes = [user for user in users if user and user.name == "stablehlo.reshape"]
+    users += (user for op in reshapes for user in graph.users[op.results[0]])
+    return not any(fuses(op) for op in [*sources, *users] if op not in reshapes)
 
 
 def put_in(

@@ -16,6 +16,7 @@ MAX_TINY = 256
 MIN_GROWTH = 4
 """XLA never stores an array that is so many times larger than all that it is made from."""
 
+_EXACT_IN_EVERY_FLOAT = frozenset(range(-256, 257))
 _SOURCES = ("stablehlo.constant", "stablehlo.iota")
 FUSED_BY_XLA = frozenset(
     {*ir.ELEMENTWISE_OP_NAMES, *VIEWS, *_SOURCES}
@@ -195,7 +196,11 @@ class Graph:
 
     def number(self, value: ir.Value) -> Any:
         """Return the NumPy scalar that all of `value` is known to be, or None."""
-        data = self.data(self.behind_views(value))
+        source, dtype = self.behind_views(value), value.type.dtype
+        if (op := self.producers.get(source)) and label_of(op) == "convert" and is_float(dtype):
+            number = self.number(op.operands[0])  # JAX leaves ``clip(x, 0, 6)`` so
+            return dtype.type(number) if number in _EXACT_IN_EVERY_FLOAT else None
+        data = self.data(source)
         is_uniform = data is not None and (data.size == 1 or (data.size and not any(data.strides)))
         return data.flat[0] if data is not None and is_uniform else None
 

@@ -215,8 +215,8 @@ class _Writer:
         """Take the sums from their registers, unless the code for each row would be long."""
         plan = self.plan
         if sum(cost_of(node.op) for node in self.epilogue) * len(cells) <= MAX_UNROLLED_EPILOGUE:
-            for i, row in enumerate(self._rows(first)):
-                self._finish_row(row, [x.value for x in cells[i * plan.vectors :][: plan.vectors]])
+            for row, start in zip(self._rows(first), itertools.count(0, plan.vectors)):
+                self._finish_row(row, [cell.value for cell in cells[start : start + plan.vectors]])
             return
         self._spill(cells, spare)
         for i in self.code.range(0, plan.height):
