@@ -84,10 +84,15 @@ def test_an_extreme_keeps_the_sign_of_a_zero_and_any_nan(dtype):
     check(lambda x: (x.max(1), x.min(1)), x, bits=256)
 
 
-@pytest.mark.parametrize("sides", [(2, 2, 2), (3, 3, 3), (6, 3, 7), (16, 4, 11), (9, 1, 9)])
+@pytest.mark.parametrize("sides", [(2, 2, 2), (3, 3, 3), (6, 3, 7), (16, 4, 11)])
 def test_a_batch_of_tiny_products(sides, rng):
     x, y = (drawn(rng, (33, *sides[i : i + 2]), hard=True) for i in range(2))
-    check(jnp.matmul, x, y, bits=256, kernels=["tiny_products"] * (sides[1] > 1), against_jax=True)
+    check(jnp.matmul, x, y, bits=256, kernels=["tiny_products"], against_jax=True)
+
+
+def test_a_batch_of_outer_products_is_left_to_xla():
+    computation = computation_of(jnp.matmul, np.ones((9000, 3, 1)), np.ones((9000, 1, 3)))
+    assert not kernel_calls(_generation.with_kernels(computation.computation, TARGETS[256]))
 
 
 @pytest.mark.parametrize(("layers", "count"), [(2, 2), (40, 79)])
