@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import itertools
 import random
 import sys
 from pathlib import Path
@@ -24,14 +25,17 @@ FILES = [
 class Sample:
     """A plugin of pytest's that keeps some of the tests, and counts how they end."""
 
-    def __init__(self, size: int | None, seed: int) -> None:
-        self.size, self.seed = size, seed
+    def __init__(self, size: int | None, seed: int, evenly: bool) -> None:
+        self.size, self.seed, self.evenly = size, seed, evenly
         self.outcomes: dict[str, collections.Counter[str]] = {}
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self.size is not None:  # in random order, so that a run cut short is a sample too
             random.Random(self.seed).shuffle(items)
+            if self.evenly:
+                turns = {item.path: itertools.count() for item in items}
+                items.sort(key=lambda item: next(turns[item.path]))
             del items[self.size :]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -47,10 +51,11 @@ def main() -> int:
     parser.add_argument("--files", nargs="+", default=FILES, help="names in the folder tests")
     parser.add_argument("--sample", type=int, help="how many tests to run; by default all")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--evenly", action="store_true", help="sample as many from each file")
     settings, others = parser.parse_known_args()
 
     xlacore.jax.use(settings.backend)
-    sample = Sample(settings.sample, settings.seed)
+    sample = Sample(settings.sample, settings.seed, settings.evenly)
     paths = [str(settings.checkout / "tests" / name) for name in settings.files]
     status = pytest.main(["-q", "--tb=line", *paths, *others], plugins=[sample])
     total = sum(sample.outcomes.values(), collections.Counter[str]())

@@ -89,6 +89,7 @@ class InterpreterExecutable(xlacore.Executable):
     def run_flat(self, arguments: list[list[Any]]) -> list[list[Any]]:
         results = Grid(self.local_devices(), self._options).run(self._plan.run, arguments)
         # A result must not change when its owner later writes to an array that was only lent.
-        if not any(id(argument) in self._borrowed for flat in arguments for argument in flat):
+        lent = self._borrowed
+        if not lent or not any(id(argument) in lent for flat in arguments for argument in flat):
             return results
         return [[r if r.flags.owndata else r.copy() for r in flat] for flat in results]

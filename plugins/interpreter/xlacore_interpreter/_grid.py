@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextvars
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Sequence
 
@@ -31,7 +32,7 @@ class _Cancelled(Exception):
     """Ends a process because another has failed."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Process:
     """One device's part in one run."""
 
@@ -84,12 +85,16 @@ class Grid:
         self.is_cancelled = False
         # Entered directly, since Ctrl-C inside a Condition's `__enter__` would leave it locked.
         self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
         self._waiting: dict[int, _Arrival] = {}
         self._mail: dict[Route, collections.deque[Sequence[Array]]]
         self._mail = collections.defaultdict(collections.deque)
         self._results: dict[int, list[Array]] = {}
         self._errors: dict[int, BaseException] = {}
+
+    @functools.cached_property
+    def _changed(self) -> threading.Condition:
+        """A run on one device needs none. It is first asked for with the lock held."""
+        return threading.Condition(self._lock)
 
     def run(self, program: Program, arguments: Sequence[Sequence[Array]]) -> list[list[Array]]:
         if len(arguments) == 1:
@@ -145,11 +150,11 @@ class Grid:
             raise _Cancelled
         return arrival.everyone
 
+    @np.errstate(all="ignore")
     def _run_process(self, position: int, program: Program, own: Sequence[Array]) -> list[Array]:
         token = _current.set(Process(self, position))
         try:
-            with np.errstate(all="ignore"):
-                return program(own)
+            return program(own)
         finally:
             _current.reset(token)
 

@@ -76,9 +76,10 @@ kind_of = functools.lru_cache(MAX_CACHED_KINDS)(Kind)
 
 
 class JaxBuffer(Header):
+    __slots__ = ("buffer", "is_pinned", "kind")
     buffer: Buffer
     kind: Kind
-    is_pinned = False
+    is_pinned: bool
     """Whether its address has been given out."""
 
 
@@ -88,8 +89,9 @@ buffers: dict[int, JaxBuffer] = registry()
 def hand_over(buffer: Buffer, kind: Kind) -> int:
     """Return the address by which JAX knows `buffer` until it destroys it."""
     event = new_event(functools.partial(_wait, buffer)) if kind.is_asynchronous else READY
-    held = JaxBuffer(0, kind.answers, False, event)
-    held.buffer, held.kind = buffer, kind
+    held = JaxBuffer()  # arguments would take several times as long
+    held.answers, held.event = kind.answers, event
+    held.buffer, held.kind, held.is_pinned = buffer, kind, False
     buffers[address := ctypes.addressof(held)] = held
     return address
 

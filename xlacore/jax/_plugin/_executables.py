@@ -13,7 +13,7 @@ import numpy as np
 from xlacore._native import Callee
 from xlacore._support import UnsupportedError
 from xlacore.ir import TensorType
-from xlacore.jax._plugin._buffers import JaxBuffer, buffers, hand_over, kind_of, type_code
+from xlacore.jax._plugin._buffers import buffers, hand_over, kind_of, type_code
 from xlacore.jax._plugin._devices import devices
 from xlacore.jax._plugin._errors import fallible, infallible
 from xlacore.jax._plugin._records import Record, registry
@@ -99,19 +99,35 @@ class _Loaded(Record):
     def _shardings(self, shardings: Sequence[bytes]) -> tuple[int, int, int]:
         return self.texts(shardings) if shardings and len(self.devices) > 1 else (0, 0, 0)
 
-    def run(self, arguments: list[list[Buffer]]) -> list[list[Buffer]]:
-        executable = self.program.executable
-        for index in self.program.tokens:
+    def run(self, arguments: list[list[Buffer]]) -> list[Buffer]:
+        """Take a list of buffers for each device, and return a buffer for each."""
+        program = self.program
+        for index in program.tokens:
             for own, device in zip(arguments, self.devices, strict=True):
                 own[index] = device.backend.buffer_from_pyval(np.True_, device)
         if len(arguments) == 1:
-            made = [executable.Execute(arguments[0])]
+            made = [program.executable.Execute(arguments[0])]
         else:
-            made = executable.ExecuteOnLocalDevices(arguments)
-        if self.program.has_effects:  # JAX is told that they have happened when this returns
+            made = program.executable.ExecuteOnLocalDevices(arguments)
+        if program.has_effects:  # JAX is told that they have happened when this returns
             for result in made:
                 result.block_host_until_ready()
-        return [result.destructure() if self.is_tuple else [result] for result in made]
+        return made
+
+    def run_donating(self, call: ctypes.Structure, arguments: list[list[Buffer]]) -> list[Buffer]:
+        """Like `run`, but spare what JAX wants kept, and tell it what is gone."""
+        options = call.options[0]
+        for index in options.kept[: options.kept_count]:
+            for own in arguments if index in self.donated else ():
+                own[index] = copy.deepcopy(own[index])
+        try:
+            return self.run(arguments)
+        finally:
+            for number in range(len(arguments)):
+                row = call.arguments[number]
+                for index in self.donated:
+                    if (held := buffers[row[index]]).buffer._cell.gone:
+                        held.is_deleted = True
 
 
 _offered: dict[int, _Loaded] = {}
@@ -149,21 +165,16 @@ def _destroy(address: int) -> None:
 
 
 def _execute(address: int) -> None:
+    """Every call of JAX's comes through here, so it has loops where comprehensions are slower."""
     call = _Execute.from_address(address)
-    loaded, count, lists = _loaded[call.executable], call.argument_count, call.arguments
-    held = [[buffers[own] for own in lists[n][:count]] for n in range(call.device_count)]
-    arguments = [[own.buffer for own in row] for row in held]
-    if loaded.donated:
-        options = call.options[0]
-        for index in options.kept[: options.kept_count]:
-            for own in arguments if index in loaded.donated else ():
-                own[index] = copy.deepcopy(own[index])
-    try:
-        results = loaded.run(arguments)
-    finally:
-        if loaded.donated:
-            _note_donations(held, loaded.donated)
-    _deliver(call, loaded, results)
+    loaded, arguments = _loaded[call.executable], []
+    for number in range(call.device_count):
+        arguments.append(own := [])
+        for held in call.arguments[number][: call.argument_count]:
+            own.append(buffers[held].buffer)
+    made = loaded.run_donating(call, arguments) if loaded.donated else loaded.run(arguments)
+    for number, result in enumerate(made):
+        _deliver(call, number, result.destructure() if loaded.is_tuple else (result,), loaded)
 
 
 def _abandon(address: int) -> None:
@@ -172,28 +183,19 @@ def _abandon(address: int) -> None:
     loaded = _loaded[call.executable]
     nothing = loaded.devices[0].backend.make_tuple([])
     nothing.delete()
-    _deliver(call, loaded, [[nothing] * len(kinds) for kinds in loaded.kinds])
     for number, kinds in enumerate(loaded.kinds):
+        _deliver(call, number, [nothing] * len(kinds), loaded)
         for result in call.results[number][: len(kinds)]:
             buffers[result].is_deleted = True
 
 
-def _note_donations(held: list[list[JaxBuffer]], donated: Sequence[int]) -> None:
-    for row in held:
-        for index in donated:
-            if row[index].buffer._cell.gone:
-                row[index].is_deleted = True
-
-
-def _deliver(call: ctypes.Structure, loaded: _Loaded, results: list[list[Buffer]]) -> None:
-    lists, events = call.results, call.events
-    for number, kinds in enumerate(loaded.kinds):
-        if kinds:
-            row = lists[number]
-            for index, result in enumerate(results[number]):
-                row[index] = hand_over(result, kinds[index])
-        if events:
-            events[number] = READY
+def _deliver(call: ctypes.Structure, number: int, flat: Sequence[Buffer], loaded: _Loaded) -> None:
+    """Hand over the results of one device."""
+    row, kinds = call.results[number], loaded.kinds[number]
+    for index, result in enumerate(flat):
+        row[index] = hand_over(result, kinds[index])
+    if events := call.events:
+        events[number] = READY
 
 
 def executable_functions() -> dict[str, Callee]:

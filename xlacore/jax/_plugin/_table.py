@@ -114,13 +114,14 @@ define ptr @{name}(ptr %call) {{
 class Header(ctypes.Structure):
     """The start of every object that JAX is given. Only a buffer uses the last two words."""
 
+    __slots__ = ()
     _fields_ = tuple((name, Word) for name in ("table", "answers", "is_deleted", "event"))
 
 
 def call_structure(**fields: Any) -> Any:
     """Return the structure that a function takes, given its fields after the header."""
     listed = [("struct_size", Word), ("extension", Word), *fields.items()]
-    return type("Call", (ctypes.Structure,), {"_fields_": listed})
+    return type("Call", (ctypes.Structure,), {"_fields_": listed, "__slots__": ()})
 
 
 class Native:
