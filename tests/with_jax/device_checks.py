@@ -176,6 +176,15 @@ def linear_algebra(backend):
     assert_close(jnp.linalg.solve(X, X[0] + 1), np.linalg.solve(X, X[0] + 1))
 
 
+def exports(backend):
+    function = jax.jit(lambda x: jax.lax.platform_dependent(x, cpu=jnp.negative, default=jnp.abs))
+    for platforms, expected in (None, None), (["cpu"], -X), (["tpu", "cpu"], -X):
+        exported = jax.export.export(function, platforms=platforms)(X)
+        assert_close(exported.call(X), function(X) if expected is None else expected)
+    with pytest.raises(ValueError, match="was exported for platforms"):
+        jax.export.export(function, platforms=["tpu"])(X).call(X)
+
+
 def several_devices(backend):
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("i",))
     x = jax.device_put(np.arange(4, dtype="f4"), jax.NamedSharding(mesh, P("i")))
@@ -354,6 +363,11 @@ def exit_with_work_in_flight(backend):
     if jax.default_backend() == "xlacore":  # on its own devices, JAX itself aborts on this
         threading.Thread(target=until_exit, args=(work,), daemon=True).start()
         has_begun.wait()
+    else:  # XLA's threads are left in the middle of our kernels
+        turn = jax.jit(lambda x: jnp.sort(x @ x))
+        sys.kept.append(turn(np.zeros((512, 512), "f4")))
+        for _ in range(8):
+            sys.kept.append(turn(sys.kept[-1]))
     time.sleep(random.uniform(0, 0.002))
 
 
