@@ -22,6 +22,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:raw bytes are read as")
 @pytest.mark.parametrize("kind", ARRAYS)
 @pytest.mark.parametrize(
     ("save", "output"), [(np.save, "out.npz"), (np.savez_compressed, "out.npy")]
@@ -63,6 +64,19 @@ def test_a_result_of_one_byte_elements_keeps_its_type(xlacore_command, written, 
     xlacore_command("run", f"{written}.mlir", [1, 2], "--backend", "interpreter", "-o", "y.npy")
     output = xlacore_command("run", f"{wanted}.mlir", "y.npy", exit_code=2)
     assert f"must be {wanted}[2], but is {written}[2]" in output
+
+
+def test_bytes_of_no_known_type_are_not_read_in_silence(xlacore_command):
+    x = MATRIX.astype("float8_e4m3fn")
+    np.save("plain.npy", x)
+    np.save("named.npy", x.view([(x.dtype.name, "V1")]))
+    for name in "f8e4m3fn", "f8e4m3fnuz":
+        build(lambda b, x: x, f"{name}[2,3]").save(f"{name}.mlir")
+    options = "--backend", "interpreter"
+    with pytest.warns(RuntimeWarning, match="read as float8_e4m3fnuz.*safetensors"):
+        xlacore_command("run", "f8e4m3fnuz.mlir", "plain.npy", *options)
+    assert "[3, 4, 5]" in xlacore_command("run", "f8e4m3fn.mlir", "named.npy", *options)
+    assert "but is f8e4m3fn[" in xlacore_command("run", "f8e4m3fnuz.mlir", "named.npy", exit_code=2)
 
 
 class Marker:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -189,6 +190,13 @@ def restore_dtype(array: Array, dtype: DType, what: str) -> Array:
             f"{what} must be {dtype}, but holds raw {array.itemsize}-byte elements of another "
             f"type, such as bf16 or an f8; convert it with .astype('{dtype}') before saving"
         )
+    if dtype.itemsize == 1:
+        # It names no array, so that Python shows it once for a file of many.
+        message = (
+            f"raw bytes are read as {dtype}, but np.save does not record which one-byte type they "
+            f"had; use safetensors, or name the type by saving x.view([(x.dtype.name, 'V1')])"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     return array.view(dtype)
 
 
