@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from with_jax.generator.judge import judge
-from with_jax.generator.programs import generate
+from with_jax.generator.judge import References, judge
+from with_jax.generator.programs import Program, generate
 from with_jax.generator.steps import STEPS
 from xlacore import passes
 from xlacore.pjrt import PjrtBackend
@@ -73,6 +73,17 @@ def test_a_planted_fault_is_caught(fault, description):
     verdicts = (judge(own, [faulty, "interpreter"]) for own in itertools.islice(matching, 3))
     (difference,) = next(filter(None, (own.differences for own in verdicts)), ())
     assert f"differ on {faulty}" in difference
+
+
+@pytest.mark.slow
+def test_only_a_sum_whose_huge_terms_cancel_may_lose_the_others():
+    x = np.ones((2, 1022))
+    x[0, [0, -1]] = 1e200, -1e200  # which get the same noise
+    steps = [(x.shape, lambda x, w, i: x.sum(1), True)]
+    references = References(Program("", steps, "", False, True, (x, x, 0)))
+    theirs, suspects = references.literal, np.array([True, True])
+    assert references.unexplained(theirs + 500, theirs, suspects).tolist() == [False, True]
+    assert references.unexplained(theirs + 1e190, theirs, suspects).all()
 
 
 def test_a_seed_gives_one_program():

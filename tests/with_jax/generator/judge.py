@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax._src import config
+from jax.extend import core
 
 import xlacore.jax
 from xlacore.passes import record_passes
 
 NOISY_RUNS = 4
+SUMS = {"conv_general_dilated", "cumsum", "dot_general", "reduce_sum", "reduce_window_sum"}
 # Without its simplifier and YNNPACK, XLA has few of the faults that docs/xla-faults.md lists.
 LITERAL = {
     "xla_disable_hlo_passes": "algsimp",
@@ -73,6 +75,30 @@ def is_near(x, y, slack):
     return (x == y) | (np.isnan(x) & np.isnan(y)) | ((abs(x - y) <= slack) & np.isfinite(x - y))
 
 
+def with_rough_sums(traced, epsilon, signs, *arguments):
+    """Run a jaxpr, and move each sum by `epsilon` times the sum of the magnitudes of its terms.
+
+    Only a sum that is too large to hold whole numbers is moved, so that no tie is broken.
+    """
+    jaxpr = traced.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
+
+    def read(variable):
+        return variable.val if isinstance(variable, core.Literal) else values[variable]
+
+    for step in jaxpr.eqns:
+        primitive, operands = step.primitive, list(map(read, step.invars))
+        apply = functools.partial(primitive.bind, **primitive.get_bind_params(step.params))
+        results = apply(*operands) if primitive.multiple_results else [apply(*operands)]
+        if primitive.name in SUMS and results[0].dtype.kind in "fc":
+            sizes = apply(*(abs(x).astype(x.dtype) for x in operands))
+            error = sizes.real * epsilon
+            error = jnp.where((error >= 1) & jnp.isfinite(error), error, 0)
+            results = [results[0] + error * jnp.resize(signs, error.shape)]
+        values.update(zip(step.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
 class References:
     """What else a result may equal. Each is computed only once it is needed."""
 
@@ -98,6 +124,8 @@ class References:
                 # Terms cancel inside a step, where no noise reaches. JAX's own errors show how far.
                 errors = np.nan_to_num(abs(self.literal - wide), posinf=0)
                 suspects &= ~is_near(own, wide, 4 * np.quantile(errors, 0.999))
+        if suspects.any() and self.program.has_extremes:
+            suspects &= ~is_near(own, wide, self.slack(wide) + spread + self.lost_to_huge_terms)
         return suspects
 
     def slack(self, values):
@@ -124,6 +152,25 @@ class References:
         with jax.enable_x64(self.dtype == np.float64):
             literally = jax.jit(self.program.function(), compiler_options=LITERAL)
             return as_vector(literally(*self.program.arguments))
+
+    @functools.cached_property
+    def lost_to_huge_terms(self):
+        """How far each result moves when each sum of huge terms is off by one rounding of them.
+
+        Where two cancel, the order of the sum decides what is left. The noise of `wide` can miss
+        that, since in f64 it often rounds to the same value for both.
+        """
+        x, w, i = self.program.arguments
+        dtype = np.complex128 if self.dtype.kind == "c" else np.float64
+        arguments = x.astype(dtype), w.astype(dtype), i
+        epsilon = min(self.epsilon, 2.0**-23)  # narrower types are summed in f32
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (NOISY_RUNS, 1021))
+        with jax.enable_x64(True):
+            traced = jax.make_jaxpr(self.program.function())(*arguments)
+            rough = functools.partial(with_rough_sums, traced, epsilon)
+            run = jax.jit(rough, compiler_options=LITERAL)
+            exact, *moved = (as_vector(run(own, *arguments)) for own in (signs[0] * 0, *signs))
+        return np.nan_to_num(np.max(abs(moved - exact), 0), posinf=0)
 
     @functools.cached_property
     def wide(self):
