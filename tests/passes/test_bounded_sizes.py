@@ -319,7 +319,7 @@ def test_a_program_may_append_and_then_set_the_size(write, backend):
 
 def test_compile_refuses_a_result_whose_size_depends_on_data(backend):
     program = hlo("y = f32[<=6] negate(few)  ROOT t = (s32[], f32[<=6]) tuple(n, y)")
-    with pytest.raises(xc.UnsupportedError, match=r"the result f32\[<=6\] depends on data"):
+    with pytest.raises(xc.UnsupportedError, match=r"f32\[<=6\] depends on data.*with load_model"):
         program.Compile(backend=backend)
 
 

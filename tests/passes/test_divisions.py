@@ -31,6 +31,14 @@ def in_a_loop(b, x, y):
     return b.GetTupleElement(b.While(test, build(step, shape), state), 1)
 
 
+def padding(b, x):
+    return b.Pad(x, like(b, x, 41), [(len(x), 0, 0), (0, 0, 0)])[: len(x)]
+
+
+def in_a_map(b, x, y):
+    return b.Map([x, y], reducer(lambda b, x, y: x / y, f"f{x.dtype.itemsize * 8}"), [0, 1])
+
+
 QUOTIENTS = {
     "a scalar": lambda b, x, y: x / 41,
     "a row": lambda b, x, y: x / like(b, x, DIVISORS),
@@ -49,6 +57,18 @@ QUOTIENTS = {
     "an array that is overwritten": lambda b, x, y: (
         x / b.DynamicUpdateSlice(x, b.Broadcast(like(b, x, 41), x.shape), np.int32([0, 0]))
     ),
+    "padding": lambda b, x, y: x / padding(b, x),
+    "the update of an array": lambda b, x, y: (
+        x / b.DynamicUpdateSlice(y, like(b, x, [41]), np.int32([3]))[3]
+    ),
+    "a sum of nothing": lambda b, x, y: x / (x[:0].sum() + 41),
+    "a power of zero": lambda b, x, y: x / (x**0.0 + 40),
+    "a remainder by one": lambda b, x, y: x / (x.astype("uint32") % 1 + 41).astype(x.dtype),
+    "a known choice": lambda b, x, y: x / b.Select(abs(x) < 0, x, b.Broadcast(y[38], x.shape)),
+    "a complex part": lambda b, x, y: x / b.Imag(b.Complex(y, like(b, x, DIVISORS))),
+    "in a map": lambda b, x, y: in_a_map(b, x, b.Broadcast(like(b, x, 41), x.shape)),
+    "of padding": lambda b, x, y: padding(b, x) / 41,
+    "of a known choice": lambda b, x, y: b.Select(abs(x) < 0, x, b.Broadcast(y[38], x.shape)) / 41,
     "of an iota": lambda b, x, y: b.Iota("s32", 128).astype(x.dtype) / 41,
     "of a constant": lambda b, x, y: like(b, x, np.arange(128)) / 41,
     "of a broadcast": lambda b, x, y: b.Broadcast(y, [3]) / 41,
@@ -98,6 +118,22 @@ def test_a_division_inside_a_reducer_is_exact(xla):
     x = np.float32([[41], [82]])
     program = build(lambda b, x: b.Map([x, x], reducer(lambda b, x, y: x / 41 + y), [0, 1]), x)
     assert_same(program.Compile(backend=xla)(x), x / 41 + x)
+
+
+def test_a_lone_term_is_all_of_its_sum(xla):
+    """Only a softmax that takes the maximum off may multiply by the reciprocal of its sum."""
+    x = np.stack([np.linspace(0, 9, 64), np.full(64, -np.inf)], 1).astype("f4")
+    program = build(lambda b, x: (e := b.Exp(x - 1)) / e.sum(1, keepdims=True), x)
+    assert (program.Compile(backend=xla)(x) == [1, 0]).all()
+
+
+def test_a_softmax_and_a_quotient_of_arguments_are_left_alone():
+    def softmax(b, x):
+        powers = b.Exp((y := b.Select(x > 0, x, -x)) - y.max(1, keepdims=True))
+        return powers / powers.sum(1, keepdims=True), x / (x * x + 1)
+
+    module = build(softmax, "f32[4,5]").computation
+    assert all(fix(module) is module for fix in passes.xla_fixes())
 
 
 def test_a_power_of_two_is_left_to_become_a_product():

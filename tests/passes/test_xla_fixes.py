@@ -303,6 +303,16 @@ def test_zeros_keep_their_order_before_and_after_a_reduction(extreme):
     assert_same(np.signbit(own[1]), np.signbit(expected[1]))
 
 
+def test_complex_powers_at_the_edges(backend):
+    vanishing = [(0, 1 + 2j), (-0.0, 0.5), (2, -np.inf), (0.5, np.inf), (np.inf, -1 + 2j)]
+    known = dict.fromkeys([*vanishing, (np.inf, -1)], 0) | {(0, 0): 1, (1, np.inf): 1}
+    for z, w in (-2, 200 + 40j), (1e-40, 1j), (3e38 + 3e38j, 0.5), (complex(-4, -0.0), 0.5):
+        known[z, w] = complex(np.complex64(z)) ** w
+    z, w = np.complex64(list(known)).T
+    result = run(backend, lambda b, z, w: b.Pow(z, w), z, w)
+    np.testing.assert_allclose(result, list(known.values()), rtol=5e-5)
+
+
 def test_a_product_of_integers_may_name_an_algorithm(backend):
     program = xc.loads("""func.func @main(%x: tensor<2x2x2xi64>) -> tensor<2x2x2xi64> {
       %y = stablehlo.dot_general %x, %x, batching_dims = [0] x [0], contracting_dims = [2] x [1], algorithm = <lhs_precision_type = tf32, rhs_precision_type = tf32, accumulation_type = f32, lhs_component_count = 1, rhs_component_count = 1, num_primitive_operations = 1, allow_imprecise_accumulation = false> : (tensor<2x2x2xi64>, tensor<2x2x2xi64>) -> tensor<2x2x2xi64>

@@ -26,7 +26,7 @@ from xlacore.passes._decompose._bits import (
     unsigned_dtype,
     wrapped,
 )
-from xlacore.passes._decompose._complex import complex_cbrt, order_by_parts
+from xlacore.passes._decompose._complex import complex_cbrt, complex_power, order_by_parts
 from xlacore.passes._decompose._convolution import (
     as_result,
     is_decomposable,

@@ -1,6 +1,7 @@
 """Formulas for complex numbers, in terms of their parts."""
 
 import functools
+import math
 
 from xlacore.ir import Operation, Tensor, real_dtype, where
 from xlacore.ir import tensor as xp
@@ -157,8 +158,22 @@ def complex_cbrt(op: Operation, z: Tensor) -> Tensor:
 
 
 @decomposes("power", "complex")
-def _power(op: Operation, z: Tensor, w: Tensor) -> Tensor:
-    return where(w == 0, 1, where((z == 0) & (w.real > 0), 0, xp.exp(w * xp.log(z))))
+def complex_power(op: Operation, z: Tensor, w: Tensor) -> Tensor:
+    """Take ``exp(w * log(z))`` in polar form, with no ``inf * 0`` on the way."""
+    limits, half = xp.finfo(z.real.dtype), abs(z.real) * 0.5 + abs(z.imag) * 0.5
+    shift = where(half < limits.smallest_normal, 64, xp.zeros_like(half))
+    shift = where(half > limits.max / 2, -1, shift)  # so that the radius is a normal number
+    scaled = _times(z, where(shift > 0, 2.0**64, shift * 0.5 + 1))
+    radius, turn = abs(scaled), xp.atan2(scaled.imag, scaled.real)
+    logarithm = xp.log(radius) - shift * LN2
+    growth, decay = w.real * logarithm, w.imag * turn
+    # A real power is the more exact, but it may overflow where its product with the rest does not.
+    is_far = xp.maximum(abs(growth), abs(decay)) > -math.log(limits.smallest_normal)
+    is_joined = (is_far & (decay != 0)) | (shift != 0)
+    size = radius ** where(is_joined, 0, w.real) * xp.exp(where(is_joined, growth, 0) - decay)
+    angle = w.real * turn + where(w.imag == 0, w.imag, w.imag * logarithm)
+    result = as_complex(size * xp.cos(angle), where(angle == 0, 0, size) * xp.sin(angle))
+    return where((w == 0) | (z == 1), 1, where(size == 0, 0, result))
 
 
 @decomposes("sine cosine", "complex")

@@ -80,7 +80,7 @@ ROWS: dict[str, Evaluator] = {
     "stablehlo.not": np.invert,
     "stablehlo.or": np.bitwise_or,
     "stablehlo.popcnt": i.count_ones,
-    "stablehlo.power": _by_kind(i.power, f.power, f.accurate(np.power)),
+    "stablehlo.power": _by_kind(i.power, f.power, f.accurate(f.complex_power)),
     "stablehlo.real": np.real,
     "stablehlo.remainder": _by_kind(i.remainder, np.fmod, f.complex_remainder),
     "stablehlo.round_nearest_afz": f.round_half_away,

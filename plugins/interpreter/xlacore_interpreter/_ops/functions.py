@@ -94,6 +94,12 @@ def complex_cbrt(z: Array) -> Array:
     return complex_of(size * np.cos(angle), np.where(angle == 0, angle, size * np.sin(angle)))
 
 
+def complex_power(z: Array, w: Array) -> Array:
+    """NumPy multiplies a small whole power out, which gives NaN for ``inf ** -1``."""
+    vanishes = np.isinf(z) & ~np.isnan(z) & (w.real < 0) & np.isfinite(w.imag)
+    return np.where(z == 1, 1, np.where(vanishes, 0, np.power(z, w)))
+
+
 def complex_atan2(y: Array, x: Array) -> Any:
     return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
 

@@ -9,6 +9,7 @@ import ml_dtypes
 from xlacore.ir import Operation, Tensor
 from xlacore.ir import tensor as xp
 from xlacore.ir.tensor import composites
+from xlacore.passes._engine import Rewriter
 from xlacore.passes._simplify._fused._reader import Reader, widest
 from xlacore.passes._simplify._views import Axes, View, arrange, leaves, size_of, without
 
@@ -36,6 +37,11 @@ def read_softmax(read: Reader, view: View) -> Rows | None:
     read.replaced.append(powers.value)
     summed = _without_needless_mask(read, read.unrounded(summed), rows.x)
     return rows if leaves(rows.row) == leaves(row) and read.same(summed, powers) else None
+
+
+def is_softmax(op: Operation, emit: Rewriter) -> bool:
+    """Whether `op` is the last op of a softmax that takes the maximum of each row off first."""
+    return read_softmax(Reader(emit, op), View.of(op.results[0])) is not None
 
 
 def less_its_maximum(read: Reader, view: View, axes: Axes) -> Rows | None:

@@ -64,6 +64,7 @@ def xla_fixes(*, on_cpu: bool = True) -> tuple[Pass, ...]:
         _bitcasts.bitcast_by_parts,
         _complex_numbers.order_complex_numbers,
         _complex_numbers.expand_complex_cbrt,
+        _complex_numbers.expand_complex_power,
         _complex_numbers.expand_complex_iota,
         _complex_numbers.convert_the_real_part,
         _complex_numbers.refuse_complex_remainder,

@@ -3,7 +3,7 @@
 from xlacore._support import UnsupportedError
 from xlacore.ir import Operation, Value, real_dtype
 from xlacore.ir import tensor as xp
-from xlacore.passes._decompose import complex_cbrt, order_by_parts
+from xlacore.passes._decompose import complex_cbrt, complex_power, order_by_parts
 from xlacore.passes._engine import Op, Replacement, Rewriter, Var, rewrites
 
 
@@ -36,6 +36,15 @@ def convert_the_real_part(op: Operation, emit: Rewriter, z: Value) -> Replacemen
 @rewrites(Op("cbrt", Var("z", kind="complex")))
 def expand_complex_cbrt(op: Operation, emit: Rewriter, z: Value) -> Replacement:
     return complex_cbrt(op, emit.tensor(z))
+
+
+@rewrites(Op("power", Var(kind="complex"), "exponent"))
+def expand_complex_power(op: Operation, emit: Rewriter, exponent: Value) -> Replacement:
+    """Write a complex power in its parts. XLA gives NaN for ``0j ** (1 + 2j)``."""
+    known = emit.constant_value(exponent)
+    if known is not None and any((known == n).all() for n in (-1, 0, 1, 2, 3)):
+        return None  # XLA multiplies or divides
+    return complex_power(op, *emit.operands(op))
 
 
 @rewrites(Op(["sqrt", "chlo.acos", "chlo.acosh", "chlo.asin", "chlo.asinh"], Var("z", "complex")))

@@ -5,14 +5,16 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 
+from xlacore._jaxlib import jaxlib_has_quirk
 from xlacore.ir import Operation, Trait, Value, has_trait, real_dtype, widened_dtype
 from xlacore.ir import tensor as xp
 from xlacore.passes._engine import Op, Replacement, Rewriter, Var, rewrites
+from xlacore.passes._simplify import is_softmax
 from xlacore.passes._xla._fixes._origins import Origins, unrepeated
+from xlacore.passes._xla._fixes._ynnpack import reduced_values
 from xlacore.passes._xla._hiding import hide, hide_constant
 
 _DIVISION = Op("divide", Var("x", ("float", "complex")), "y")
-_SUM_OF_A_SOFTMAX = Op("reduce", Op("exponential", Op("subtract"), bind="terms"), ...)
 _INVERTED = "divide exponential power rsqrt sqrt"
 """The ops whose reciprocal XLA has a formula for."""
 
@@ -20,7 +22,10 @@ _INVERTED = "divide exponential power rsqrt sqrt"
 @rewrites(_DIVISION)
 def divide_by_constants_exactly(op: Operation, emit: Rewriter, x: Value, y: Value) -> Replacement:
     """Keep ``x / c`` from becoming ``x * (1 / c)``, by which ``41 / 41`` is less than 1."""
-    return _true_division(op, emit) if _is_inverted_inexactly(y, emit) else None
+    is_at_risk = _is_inverted_inexactly(y, emit) or (
+        emit.analysis(Origins).may_simplify(y) and not _may_be_a_product(op, emit)
+    )
+    return _true_division(op, emit) if is_at_risk else None
 
 
 @rewrites(Op("divide", Var("x", ("float", "complex"), lambda type: type.is_static), "y"))
@@ -44,13 +49,8 @@ def divide_by_constants_in_f64(op: Operation, emit: Rewriter, x: Value, y: Value
 def keep_divisions_by_broadcasts(op: Operation, emit: Rewriter, x: Value, y: Value) -> Replacement:
     """Keep ``x / broadcast(y)`` from becoming a product with ``1 / y``."""
     origins = emit.analysis(Origins)
-    if not origins.may_be_broadcast(y) or origins.may_fold(y):
+    if not origins.may_be_broadcast(y) or origins.may_fold(y) or _may_be_a_product(op, emit):
         return None
-    source = emit.producer(y)
-    while source and has_trait(source, Trait.VIEW):
-        source = emit.producer(source.operands[0])
-    if source and _SUM_OF_A_SOFTMAX.match(source, emit) == {"terms": x}:
-        return None  # each term is 1 or rounded already, so no exact quotient is lost
     return _true_division(op, emit)
 
 
@@ -85,11 +85,29 @@ def _is_inverted_inexactly(divisor: Value, emit: Rewriter) -> bool:
     return emit.analysis(Origins).may_fold(divisor) and not has_exact_reciprocal(divisor, emit)
 
 
+def _may_be_a_product(op: Operation, emit: Rewriter) -> bool:
+    """Whether a product with the reciprocal loses no exact quotient, and cannot overflow.
+
+    In a softmax each term is 1 or rounded already, and their sum is from 1 to their number.
+    """
+    x, y = op.operands
+    if x.type.kind == "float" and x in emit.analysis(Origins).made_by("exponential"):
+        return is_softmax(op, emit)
+    known = emit.constant_value(x)
+    is_one = known is not None and bool((unrepeated(known) == 1).all())
+    return is_one or has_exact_reciprocal(y, emit)
+
+
 def _true_division(op: Operation, emit: Rewriter) -> Replacement:
     """Divide by a divisor that depends on the dividend, so that XLA finds no pattern in either."""
     (x, y), type, origins = op.operands, op.results[0].type, emit.analysis(Origins)
     is_plain = type.kind == "float" and type.element.bits >= 16 and type.is_static
-    if not is_plain or origins.may_be_broadcast(x):  # XLA moves no broadcast past this select
+    may_be_broadcast = origins.may_be_broadcast(x) or (
+        jaxlib_has_quirk("inverts_broadcast_divisors")
+        and origins.may_simplify(x)
+        and op.results[0] not in emit.analysis(reduced_values)
+    )
+    if not is_plain or may_be_broadcast:  # XLA moves no broadcast past this select
         hidden = hide(emit, x)
         return emit.keep(op, hidden, hide_constant(emit, y, hidden))
     # YNNPACK has these ops, so a reduction still takes them in. After a select it stores an array.

@@ -8,6 +8,12 @@ from xlacore.ir import ELEMENTWISE_OP_NAMES, Array, Module, Operation, Trait, Va
 from xlacore.passes._analysis import Flow
 
 LOOKED_THROUGH = frozenset({*op_names_with(Trait.VIEW), "stablehlo.convert"})
+_OPAQUE = frozenset({*op_names_with(Trait.CONTROL_FLOW), "stablehlo.custom_call"})
+_ARITHMETIC = {
+    *LOOKED_THROUGH,
+    *ELEMENTWISE_OP_NAMES,
+    *(f"stablehlo.{label}" for label in ("convolution", "dot_general", "reduce")),
+} - {f"stablehlo.{label}" for label in ("complex", "imag", "power", "real")}
 
 Test = Callable[..., object]
 
@@ -42,6 +48,23 @@ class Origins:
     def may_fold(self, value: Value) -> bool:
         """Whether `value` may become a constant."""
         return value in self._derived_from("constant get_dimension_size iota", self._folds)
+
+    def may_simplify(self, value: Value) -> bool:
+        """Whether anything but arithmetic on floats leads to `value`.
+
+        XLA has too many rules to list by which the rest drops an operand, and so leaves a constant
+        or a broadcast: ``pad(x, 3)[0]``, ``x ** 0``, ``n % 1`` and the sum of no elements are some.
+        """
+        return value in self._simplifiable
+
+    @functools.cached_property
+    def _simplifiable(self) -> set[Value]:
+        starts: list[Value] = []
+        for op in self._module.walk():
+            if op.name not in _OPAQUE and op.operands and not _is_float_arithmetic(op):
+                starts += op.results
+                starts += (value for region in op.regions for value in region.arguments)
+        return Flow(self._module, self._module.op_names - _OPAQUE).downstream(starts)
 
     def may_be_broadcast(self, value: Value) -> bool:
         """Whether XLA may compute `value` on smaller arrays, and broadcast it last."""
@@ -97,6 +120,12 @@ class Origins:
 def unrepeated(data: Array) -> Array:
     """Return the data of a constant without the copies along its broadcast axes."""
     return data[tuple(slice(None) if stride else slice(1) for stride in data.strides)]
+
+
+def _is_float_arithmetic(op: Operation) -> bool:
+    types = (operand.type for operand in op.operands)
+    has_floats = all(type.kind in ("float", "complex") and 0 not in type.dims for type in types)
+    return has_floats and op.name in _ARITHMETIC and len(op.results) == 1
 
 
 def _is_zero(data: Array) -> bool:

@@ -51,7 +51,7 @@ def _is_byte(type: TensorType) -> bool:
     return type.element.name in ("s8", "u8")
 
 
-def _reduced_values(module: Module) -> set[Value]:
+def reduced_values(module: Module) -> set[Value]:
     reduced = (op.operands[0] for op in module.walk() if _is_handed_over(op))
     return Flow(module, FUSIBLE_OPS).upstream(reduced)
 
@@ -59,7 +59,7 @@ def _reduced_values(module: Module) -> set[Value]:
 @rewrites(Op("dot_general", where=lambda op: op.results[0].type.kind == "float"))
 def keep_products_from_reductions(op: Operation, emit: Rewriter) -> Replacement:
     """Fence a product off from a large reduction of it, since YNNPACK tiles the pair wrongly."""
-    if avoids_ynnpack(emit.module) or op.results[0] not in emit.analysis(_reduced_values):
+    if avoids_ynnpack(emit.module) or op.results[0] not in emit.analysis(reduced_values):
         return None
     return fence(emit, *emit.again(op, *op.operands))
 
