@@ -37,6 +37,11 @@ def test_the_full_level_has_nearly_every_pair():
     assert covered >= 0.99 * offered > 1000
 
 
+@pytest.mark.slow
+def test_a_negated_operand_of_four_bits_keeps_its_type():
+    run("power/s4/forms_1", xc.get_local_backend("interpreter"))
+
+
 def test_a_form_is_the_same_whatever_was_built_before():
     first = Plan.__wrapped__("stablehlo.pad")
     texts = [str(first.form(index)) for index in range(40)]

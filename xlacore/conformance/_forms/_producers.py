@@ -112,8 +112,8 @@ class Production:
                 return xp.pad(
                     inner, edges, Tensor(g, given(lambda x: x.flat[0])) if g.chance() else 0
                 ).value
-            case ["negate"]:
-                return g("negate", given(np.negative))
+            case ["negate"]:  # NumPy negates s4 in s8
+                return g("negate", given(lambda x: np.negative(x).astype(x.dtype)))
             case ["multiply"]:
                 return g("multiply", given(), given(np.ones_like))
             case ["reduce"]:
