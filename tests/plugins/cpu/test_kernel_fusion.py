@@ -77,6 +77,15 @@ def test_only_a_maximum_of_the_same_values_shortens_an_exponential():
     check(function, np.full((3, 20), 2**15 + 85, np.float32), bits=256, rtol=1e-6)
 
 
+def test_a_softmax_of_tiny_terms_does_not_overflow():
+    def function(x):
+        terms = jnp.exp(x - x.max(-1, keepdims=True, initial=0))
+        return terms / terms.sum(-1, keepdims=True)
+
+    x = np.full((2**10, 16), -100, np.float32)
+    assert (computation_of(function, x).Compile(backend="cpu")(x) == 1 / 16).all()
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_an_extreme_keeps_the_sign_of_a_zero_and_any_nan(dtype):
     odd = [-0.0, 0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-30, -1e-30]

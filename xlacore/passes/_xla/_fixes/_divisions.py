@@ -14,6 +14,8 @@ from xlacore.passes._xla._fixes._origins import Origins, unrepeated
 from xlacore.passes._xla._fixes._ynnpack import reduced_values
 from xlacore.passes._xla._hiding import hide, hide_constant
 
+MAX_TABLE = 2**14
+
 _DIVISION = Op("divide", Var("x", ("float", "complex")), "y")
 _INVERTED = "divide exponential power rsqrt sqrt"
 """The ops whose reciprocal XLA has a formula for."""
@@ -25,7 +27,12 @@ def divide_by_constants_exactly(op: Operation, emit: Rewriter, x: Value, y: Valu
     is_at_risk = _is_inverted_inexactly(y, emit) or (
         emit.analysis(Origins).may_simplify(y) and not _may_be_a_product(op, emit)
     )
-    return _true_division(op, emit) if is_at_risk else None
+    if not is_at_risk:
+        return None
+    (quotient,), origins = _true_division(op, emit), emit.analysis(Origins)
+    # XLA would compute a table, such as the indices of a resize, again for each use.
+    is_table = x.type.is_static and 1 < x.type.size <= MAX_TABLE and origins.may_fold(op.results[0])
+    return emit.barrier(quotient) if is_table else quotient
 
 
 @rewrites(Op("divide", Var("x", ("float", "complex"), lambda type: type.is_static), "y"))
@@ -98,7 +105,7 @@ def _may_be_a_product(op: Operation, emit: Rewriter) -> bool:
     return is_one or has_exact_reciprocal(y, emit)
 
 
-def _true_division(op: Operation, emit: Rewriter) -> Replacement:
+def _true_division(op: Operation, emit: Rewriter) -> tuple[Value, ...]:
     """Divide by a divisor that depends on the dividend, so that XLA finds no pattern in either."""
     (x, y), type, origins = op.operands, op.results[0].type, emit.analysis(Origins)
     is_plain = type.kind == "float" and type.element.bits >= 16 and type.is_static

@@ -8,7 +8,8 @@ from xlacore_cpu._kernels.fusion._calls import (
     replaces_fusions,
     stores_more_than_xla,
 )
+from xlacore_cpu._kernels.fusion._expressions import constant, reduction, with_start
 from xlacore_cpu._kernels.fusion._formula import Formula
 from xlacore_cpu._kernels.fusion._graph import Graph, bytes_of, commutative_reducer
 from xlacore_cpu._kernels.fusion._group import Group
-from xlacore_cpu._kernels.fusion._reading import Reader, constant, is_stored, reduction, with_start
+from xlacore_cpu._kernels.fusion._reading import Reader, is_stored

@@ -4,13 +4,11 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
 from xlacore import ir
 from xlacore_cpu._kernels.fusion._anchor import Operand
+from xlacore_cpu._kernels.fusion._expressions import constant, elementwise, reduction, with_start
 from xlacore_cpu._kernels.fusion._graph import commutative_reducer
 from xlacore_cpu._kernels.fusion._group import Group
-from xlacore_cpu._kernels.llvm import DType, is_float
 from xlacore_cpu._kernels.loops import (
     VIEWS,
     Axis,
@@ -21,39 +19,12 @@ from xlacore_cpu._kernels.loops import (
     Span,
     flattened,
     in_operand,
-    in_register,
     label_of,
-    size_of,
     updated,
 )
 
 MAX_READS = 600
 """Shifted slices and short sums multiply the nodes. From here on, XLA computes the producers."""
-MIN_TERMS_FOR_KEYS = 8
-
-_EXTREMES = Reducer("maximum"), Reducer("minimum")
-_MAXIMA = ("at_least", "from_maximum_key", "maximum", "to_maximum_key")
-
-
-def constant(number: float, dtype: DType) -> Node:
-    return Node("constant", dtype, data=np.array(number).astype(dtype).tobytes())
-
-
-def reduction(reducer: Reducer, terms: Sequence[Node], axes: Sequence[Axis]) -> Node:
-    """Narrow floats are combined as f32, and rounded once."""
-    dtype = in_register(terms[0].dtype)
-    operands = tuple(x.converted(in_register(x.dtype)) for x in terms)
-    if reducer in _EXTREMES and is_float(dtype) and size_of(axes) >= MIN_TERMS_FOR_KEYS:
-        keys = Node(f"to_{reducer.label}_key", np.dtype(f"i{dtype.itemsize}"), operands)
-        return Node(f"from_{reducer.label}_key", dtype, (reduction(reducer, [keys], axes),))
-    return Node("reduce", dtype, operands, Index.along(*axes), reducer)
-
-
-def with_start(total: Node, label: str, start: Node) -> Node:
-    """Return the result of a ``reduce`` op, which takes in its initial value too."""
-    return _elementwise(label, total.dtype, total, start.converted(total.dtype)).converted(
-        start.dtype
-    )
 
 
 def is_stored(node: Node) -> bool:
@@ -115,7 +86,7 @@ class Reader:
             return None
         if label := label_of(op):
             operands = (self.read(x, indices[: x.type.rank]) for x in op.operands)
-            return _elementwise(label, dtype, *operands)
+            return elementwise(label, dtype, *operands)
         return self._reduced(op, indices)
 
     def _reduced(self, op: ir.Operation, kept: Indices) -> Node:
@@ -130,7 +101,7 @@ class Reader:
                 for axis, size in enumerate(x.type.dims)
             ]
             terms = [self.read(x, own) for own in itertools.product(*choices)]
-            total = functools.reduce(functools.partial(_elementwise, label, x.type.dtype), terms)
+            total = functools.reduce(functools.partial(elementwise, label, x.type.dtype), terms)
         return with_start(total, label, self.read(start, ()))
 
     def _window(self, operand: Operand) -> Node:
@@ -147,35 +118,3 @@ class Reader:
         return Node(
             "window", source.dtype, (source, constant(operand.fill, source.dtype)), spans=spans
         )
-
-
-def _elementwise(label: str, dtype: DType, *operands: Node) -> Node:
-    """Return the node of an op, or of a cheaper one that gives the same bits."""
-    if label == "clamp":
-        low, x, high = operands
-        return _elementwise("minimum", dtype, _elementwise("maximum", dtype, x, low), high)
-    if label in ("maximum", "minimum") and is_float(dtype):
-        for x, limit in (operands, operands[::-1]):
-            if (number := _number(limit)) is not None and repr(number) not in ("nan", "-0.0"):
-                return Node("at_least" if label == "maximum" else "at_most", dtype, (x, limit))
-    if label == "power" and _number(operands[1]) == 2:
-        return Node("square", dtype, operands[:1])
-    if label == "exponential" and operands[0].op == "subtract":  # as in a softmax
-        if _is_at_most(*operands[0].operands):
-            return Node("exponential_of_nonpositive", dtype, operands)
-    return Node(label, dtype, operands)
-
-
-def _is_at_most(x: Node, bound: Node) -> bool:
-    """Whether `bound` is a maximum that `x` takes part in."""
-    is_exact = bound.op == "convert" and is_float(bound.dtype) and np.can_cast(x.dtype, bound.dtype)
-    is_maximum = bound.op in _MAXIMA or (bound.op == "reduce" and bound.data == _EXTREMES[0])
-    return bound is x or (
-        (is_exact or is_maximum) and any(_is_at_most(x, y) for y in bound.operands)
-    )
-
-
-def _number(node: Node) -> float | None:
-    if node.op == "convert" and node.dtype.itemsize > node.operands[0].dtype.itemsize:
-        node = node.operands[0]
-    return float(np.frombuffer(node.data, node.dtype)[0]) if node.op == "constant" else None
