@@ -55,6 +55,7 @@ FLOORS = [
     (_sorts, "MIN_ELEMENTS"),
     (scans._planning, "MIN_CONTIGUOUS"),
     (scans._planning, "MIN_ELEMENTS_FOR_A_THREAD"),
+    (scans._writer, "MIN_ELEMENTS_TO_PREFETCH"),
     (sorting._writer, "MIN_ELEMENTS_FOR_A_LARGE_BLOCK"),
     (sorting._writer, "MIN_ELEMENTS_FOR_A_THREAD"),
     (products._schedule, "MIN_CYCLES_FOR_A_THREAD"),

@@ -19,6 +19,7 @@ from passes.windows import (
 )
 from support import assert_same, build
 from xlacore import passes
+from xlacore.passes._xla._cpu_tuning import _products
 
 
 @pytest.fixture
@@ -65,7 +66,8 @@ def test_the_maximum_of_a_short_row_is_one_of_its_elements(rng):
         ),
     ],
 )
-def test_a_complex_product(dtype, left, right, numbers, rng, both):
+def test_a_complex_product(dtype, left, right, numbers, rng, both, monkeypatch):
+    monkeypatch.setattr(_products, "processor_features", lambda: ("avx512f",))
     x, y = (
         (whole_numbers(rng, d) + 1j * whole_numbers(rng, d)).astype(dtype) for d in (left, right)
     )

@@ -41,7 +41,9 @@ def test_a_function_of_a_broadcast_is_left_to_xla():
 
 
 @pytest.mark.parametrize(("side", "fires"), [(300, True), (2000, False)])
-def test_a_product_copies_its_operands_only_if_they_are_small(side, fires):
+def test_a_product_copies_its_operands_only_if_they_are_small(side, fires, monkeypatch):
+    monkeypatch.setattr(_products, "processor_features", lambda: ("avx512f",))
+
     def gram(b, x):
         return b.DotGeneral(x, x, (([0], [0]), ([], [])))
 

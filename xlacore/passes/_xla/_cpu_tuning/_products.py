@@ -2,6 +2,7 @@
 
 import math
 
+from xlacore._support import processor_features
 from xlacore.ir import Operation, Value
 from xlacore.ir import tensor as xp
 from xlacore.passes._analysis import WIDE_FLOATS
@@ -31,8 +32,8 @@ def transpose_before_multiplying(
 
 @rewrites(Op("dot_general", Var("lhs", kind="complex"), Var("rhs", kind="complex")))
 def multiply_complex_as_real(op: Operation, emit: Rewriter, lhs: Value, rhs: Value) -> Replacement:
-    """Give a large product of complex matrices to the code for real ones, which is faster."""
-    if lhs.type.dtype != rhs.type.dtype:
+    """Give a large product of complex matrices to XLA's code for real ones, which has AVX-512."""
+    if "avx512f" not in processor_features() or lhs.type.dtype != rhs.type.dtype:
         return None
     batch, depth = (
         math.prod(lhs.type.dims[axis] for axis in op.attributes[f"lhs_{role}_dimensions"])

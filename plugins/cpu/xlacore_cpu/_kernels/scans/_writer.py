@@ -27,6 +27,7 @@ SQUARES_IN_A_TILE = 8
 MIN_ROWS_IN_ORDER = 3
 """With fewer rows, a sum or product is quicker one element at a time than transposed."""
 TASKS_FOR_A_THREAD = 4
+MIN_ELEMENTS_TO_PREFETCH = 2**20
 
 
 class _Writer:
@@ -121,6 +122,8 @@ class Along(_Writer):
             for left in code.range(0, length, width):
                 for point, place in self._tile(top, bottom, left, width):
                     (tile + place).store(self._in_order(self.read(point), point))
+                    if is_transposed and rows * length >= MIN_ELEMENTS_TO_PREFETCH:
+                        self._prefetch(point, -width if self.scan.is_reversed else width)
                 columns = least(width, length - left)
                 if is_transposed:
                     self._scan_squares(cells, tile, width, height, columns)
@@ -129,6 +132,12 @@ class Along(_Writer):
                 for point, place in self._tile(top, bottom, left, width):
                     self.finish(point, self._in_order((tile + place).load(lanes), point))
         return ceil_divide(rows, share)
+
+    def _prefetch(self, point: Point, ahead: int) -> None:
+        """The processor alone is slow to follow so many rows."""
+        for node in walk(self.stores):
+            if node.op in ("load", "store") and node.index.stride(self.scan.axis) == 1:
+                (self.evaluate.view(node).address(point.at) + ahead).prefetch(node.op == "store")
 
     def _tile(
         self, top: Scalar, bottom: Scalar, left: Scalar, width: int
