@@ -144,6 +144,83 @@ def test_ops_whose_plain_formula_differs_from_eager():
         compiled(torch.index_add, "interpreter")(torch.ones(3), 0, arguments[2], torch.ones(1))
 
 
+def assert_same_gradients(function, *arguments, weights=(), **tolerances):
+    def outcome(run):
+        results = torch.utils._pytree.tree_leaves(run(*arguments))
+        loss = sum(y.flatten().float() @ torch.linspace(-1, 2, y.numel()) for y in results)
+        inputs = [x for x in (*arguments, *weights) if x.requires_grad]
+        return results, torch.autograd.grad(loss, inputs)
+
+    actual, expected = outcome(compiled(function, "interpreter")), outcome(function)
+    assert_close(actual, expected, **{"rtol": 1e-4, "atol": 1e-4} | tolerances)
+
+
+def variable(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("space", "options"),
+    [
+        ((1, 4), ("bilinear", "reflection", True)),
+        ((3, 4), ("bicubic", "zeros", False)),
+        ((3, 4), ("nearest", "border", False)),
+        ((3, 2, 4), ("bilinear", "reflection", False)),
+    ],
+)
+def test_grid_sample(space, options):
+    grid = variable(2, *[3] * len(space), len(space))
+    assert_same_gradients(lambda *x: F.grid_sample(*x, *options), variable(2, 3, *space), grid)
+
+
+def test_gradients_of_embedding_bags():
+    def function(table, weights, *bags):
+        options = [{"mode": "sum", "per_sample_weights": weights}, {}, {"mode": "max"}]
+        return [F.embedding_bag(bags[0], table, bags[1], padding_idx=5, **own) for own in options]
+
+    bags = torch.tensor([1, 2, 2, 5, 0, 5, 3, 1]), torch.tensor([0, 3, 3, 4])
+    assert_same_gradients(function, variable(7, 3), variable(8), *bags)
+
+
+def test_gradients_of_an_lstm_with_weight_norm():
+    lstm = nn.LSTM(4, 3, bidirectional=True)
+    head = nn.utils.parametrizations.weight_norm(nn.Linear(6, 2))
+
+    def function(x, *state):
+        y, state = lstm(x, state)
+        return head(y), state
+
+    arguments = torch.randn(5, 2, 4), variable(2, 2, 3), variable(2, 2, 3)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert_same_gradients(
+            function, *arguments, weights=[*lstm.parameters(), *head.parameters()]
+        )
+
+
+def test_gradients_of_a_mixture_of_experts():
+    x, weights = (torch.randn(n).bfloat16().requires_grad_() for n in [(16, 16), (4, 8, 16)])
+    ends = torch.tensor([3, 3, 9, 16], dtype=torch.int32)
+    assert_same_gradients(lambda x, w: F.grouped_mm(x, w.mT, offs=ends), x, weights, rtol=2e-2)
+
+
+def test_gradients_of_replicated_edges_and_a_masked_scatter():
+    def function(x, source, mask):
+        return F.pad(x.masked_scatter(mask, source), (2, 1, -1, 3), "replicate")
+
+    assert_same_gradients(function, variable(2, 3, 4), variable(5, 4), torch.arange(4) % 2 == 1)
+
+
+def test_distances():
+    def function(x):
+        return torch.cdist(x, x, torch.inf), torch.pdist(x, torch.inf)
+
+    x = torch.tensor([[1, torch.nan], [torch.inf, 2], [0, 1]])
+    assert_close(compiled(function, "interpreter")(x), function(x), equal_nan=True)
+    assert_same_gradients(
+        lambda x: [torch.cdist(x, x[:2], p) for p in (0.5, 2, torch.inf)], variable(3, 4)
+    )
+
+
 def test_a_scatter_sums_bf16_in_f32():
     def function(x, at):
         return x[:1].scatter_add(0, at, x), x[:1].scatter_reduce(0, at, x, "mean")

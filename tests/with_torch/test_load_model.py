@@ -161,6 +161,54 @@ def test_a_size_below_two_is_refused_where_the_graph_relies_on_two():
             model(torch.ones(size))
 
 
+@pytest.mark.parametrize(
+    ("function", "op"),
+    [
+        (lambda x: x.squeeze().softmax(0), "squeeze"),
+        (lambda x: (y := x[-2:]).sum() / y.shape[0], "slice"),
+        (lambda x: torch.cond(x.sum() > 0, lambda x: x[:2].sum(), torch.sum, (x,)), "slice"),
+    ],
+)
+def test_size_one_is_refused_where_it_changes_a_shape(function, op):
+    x = torch.rand(4, 2)
+    program = torch.export.export(Function(function), (x,), dynamic_shapes=[{0: Dim.AUTO}])
+    model = xc.load_model(program, "interpreter")
+    assert_close(torch.tensor(model(x[:2])), function(x[:2]))
+    with pytest.raises(xc.ShapeError, match=rf"x has size 1.*aten\.{op}.*another shape"):
+        model(x[:1])
+
+
+def test_an_export_can_keep_its_guards_on_size_one():
+    function = Function(lambda x: x if x.shape[0] > 1 else -x)
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        program = torch.export.export(function, (torch.ones(4),), dynamic_shapes=[{0: Dim.AUTO}])
+    with pytest.raises(xc.ShapeError, match=r"x.shape\[0\] > 1"):
+        xc.load_model(program, "interpreter")(torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("exporting", "loading"), [(torch.float32, torch.bfloat16), (torch.float64, torch.float32)]
+)
+def test_a_model_keeps_the_default_dtype_of_its_export(exporting, loading, tmp_path):
+    function = Function(lambda n: (n / 3 + torch.ones(2), n > 300.5, n > 2**24 + 0.5))
+    n = torch.tensor([301, 2**24 + 1])
+    try:
+        torch.set_default_dtype(exporting)
+        expected = function(n)
+        torch.export.save(torch.export.export(function, (n,)), tmp_path / "f.pt2")
+        torch.set_default_dtype(loading)
+        actual = xc.load_model(tmp_path / "f.pt2", "interpreter")(n)
+        assert torch.get_default_dtype() == loading
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_close(tuple(map(torch.tensor, actual)), expected)
+
+
+def test_a_module_must_be_exported_first():
+    with pytest.raises(xc.XlaError, match="Linear is a module.*torch.export.export"):
+        xc.load_model(nn.Linear(3, 2))
+
+
 def test_the_callers_autocast_does_not_change_a_model():
     layer, x = nn.Linear(3, 2), torch.ones(3)
     program = torch.export.export(layer, (x,))

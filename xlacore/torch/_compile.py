@@ -122,7 +122,7 @@ class _Program:
     def __init__(
         self, graph: Any, sizes: Sizes, backend: Backend, weights: frozenset[int], hashes: bool
     ) -> None:
-        importer = Importer(sizes, backend._has_s64, can_draw=True)
+        importer = Importer(sizes, backend._has_s64, torch.get_default_dtype(), can_draw=True)
         placeholders = graph.graph.find_nodes(op="placeholder")
         self._inputs: list[tuple[int, Ints | None, bool]] = []
         arguments = []

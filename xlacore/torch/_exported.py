@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from xlacore._support import ShapeError, UnsupportedError, abbreviate, describe
+from xlacore._support import ShapeError, UnsupportedError
 from xlacore.formats import (
     LEAF,
     Export,
@@ -35,10 +34,10 @@ from xlacore.ir import (
 )
 from xlacore.runtime import key_of
 from xlacore.torch._guards import Guards, shape_facts
-from xlacore.torch._importer import Importer
-from xlacore.torch._ops import decompositions
+from xlacore.torch._importer import Importer, place_of
 from xlacore.torch._sizes import torch_dtype
 from xlacore.torch._tensors import TorchTensor, numpy_dtype
+from xlacore.torch._tracing import decomposed, default_dtype_of, op_that_needs_two
 
 _WEIGHTS = "state_dict"
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -80,7 +79,9 @@ class Exported(Source):
     def __init__(self, program: Any, call: Call, name: str, has_s64: bool, owns_weights: bool):
         guards, ranges = program._guards_code, program.range_constraints
         assumed = getattr(shape_facts(program), "guards", [])
-        count, program = len(assumed), _decomposed(program, name)
+        self._traced = program.graph_module
+        self._default_dtype = default_dtype_of(self._traced)
+        count, program = len(assumed), decomposed(program, name, self._default_dtype)
         added = [guard.expr for guard in assumed[count:]]
         self._graph, self._has_s64 = program.graph_module, has_s64
         signature, nodes = program.graph_signature, program.graph.find_nodes(op="placeholder")
@@ -142,8 +143,9 @@ class Exported(Source):
         if not any(True for _ in self._graph.buffers()):
             text = self._graph.print_readable(False, include_stride=True, include_device=True)
             facts = torch.__version__, has_s64, guards, ranges, added, self._inputs, self._results
+            traced = self._traced.code, str(self._default_dtype)
             lines = [node.meta.get("stack_trace") for node in self._graph.graph.nodes]
-            self.identity = key_of(text, str(facts), lines, every_name)
+            self.identity = key_of(text, traced, str(facts), lines, every_name)
 
     def check(self, types: Sequence[TensorType]) -> None:
         self._guards.sizes(types)
@@ -157,46 +159,37 @@ class Exported(Source):
         ]
 
     def program(self, types: Sequence[TensorType], has_s64: bool = True) -> Imported:
-        try:
+        small = [
+            f"axis {axis} of {leaf.name} has size {size}"
+            for leaf, example, type in zip(self.export.leaves, self._inputs, types, strict=True)
+            for axis, size in enumerate(type.dims)
+            if size < 2 and not isinstance(example.meta["val"].shape[axis], int)
+        ]
+        if not small:
             return self._import(types, has_s64)
-        except (UnsupportedError, ZeroDivisionError) as error:
-            small = [
-                f"axis {axis} of {leaf.name} has size {size}"
-                for leaf, example, type in zip(self.export.leaves, self._inputs, types, strict=True)
-                for axis, size in enumerate(type.dims)
-                if size < 2 and not isinstance(example.meta["val"].shape[axis], int)
-            ]
-            if not small:
-                raise
-            self._import(self.example_types(), has_s64)  # which raises if the size is not the cause
-            raise ShapeError(
-                f"{small[0]}, but {self.export.module.name} was traced for 2 or more and relies on "
-                f"that; export it again with this size fixed ({error})"
-            ) from None
+        sizes = map(self._guards.sizes, (types, self.example_types()))
+        if node := op_that_needs_two(self._traced, *sizes):
+            cause = f"{place_of(node)} fails or gives another shape"
+        else:
+            try:
+                return self._import(types, has_s64)
+            except (UnsupportedError, ZeroDivisionError) as error:
+                self._import(self.example_types(), has_s64)  # raises if the size is not the cause
+                cause = str(error)
+        raise ShapeError(
+            f"{small[0]}, but {self.export.module.name} was traced for 2 or more and relies on "
+            f"that; export it again with this size fixed ({cause})"
+        )
 
     def _import(self, types: Sequence[TensorType], has_s64: bool) -> Imported:
-        importer = Importer(self._guards.sizes(types), self._has_s64 and has_s64, can_draw=False)
+        sizes, has_s64 = self._guards.sizes(types), self._has_s64 and has_s64
+        importer = Importer(sizes, has_s64, self._default_dtype, can_draw=False)
         given = dict(zip(self._inputs, map(importer.argument, types), strict=True))
         nodes = self._graph.graph.find_nodes(op="placeholder")
         importer.run(self._graph, [given.get(node, node.meta.get("val")) for node in nodes])
         results = [(importer.values[node], torch_dtype(own)) for node, own in self._results]
         results += [(importer.status == code, torch.bool) for code in importer.codes.values()]
         return Imported(importer.module(self.export.module.name, results), tuple(importer.codes))
-
-
-def _decomposed(program: Any, name: str) -> Any:
-    """PyTorch traces the program again for this, which the caller's autocast must not change."""
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=FutureWarning),  # of PyTorch's own
-            torch.autocast("cpu", enabled=False),
-            torch.autocast("cuda", enabled=False),
-        ):
-            return program.run_decompositions(decompositions(for_export=True))
-    except Exception as error:
-        raise UnsupportedError(
-            f"PyTorch cannot bring {name} down to Core ATen: {abbreviate(describe(error), 600)}"
-        ) from error
 
 
 def _refuse_what_a_model_lacks(name: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

@@ -71,8 +71,10 @@ _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
 class Importer:
     """Builds one program: give it the arguments, `run` the graph, and take the `module`."""
 
-    def __init__(self, sizes: Sizes, has_s64: bool, can_draw: bool) -> None:
+    def __init__(self, sizes: Sizes, has_s64: bool, default_dtype: Any, can_draw: bool) -> None:
         self.emit, self.sizes, self.has_s64 = Emitter(), sizes, has_s64
+        self.default_dtype = default_dtype
+        """PyTorch's, when it traced the graph."""
         self.values: dict[Node, Any] = {}
         self.draws: list[Draw] | None = [] if can_draw else None
         """What PyTorch must draw before each run, as further arguments."""
@@ -153,9 +155,8 @@ class Importer:
     @contextlib.contextmanager
     def _at(self, node: Node) -> Iterator[None]:
         emit, count = self.emit, len(self.emit.operations)
-        emit.location = location = _location(node)
-        self._place = f"{node.target} at {location}" if location.file else str(node.target)
-        place = self._place
+        emit.location = _location(node)
+        self._place = place = place_of(node)
         try:
             yield
         except XlaError as error:
@@ -247,6 +248,11 @@ def _by_position(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> li
 def _parameters(target: Any) -> list[tuple[int, str, Any]]:
     listed = enumerate(target._schema.arguments)
     return [(i, own.name, own.default_value) for i, own in listed if own.name not in IGNORED]
+
+
+def place_of(node: Node) -> str:
+    location = _location(node)
+    return f"{node.target} at {location}" if location.file else str(node.target)
 
 
 def _location(node: Node) -> Location:

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from xlacore._support import LoadError, describe
+from xlacore._support import LoadError, XlaTypeError, describe
 from xlacore.formats._detect import PT2_START
 from xlacore.formats._exports._source import Source
 
@@ -13,6 +13,11 @@ from xlacore.formats._exports._source import Source
 def open_pytorch(given: object, name: str, entry: str | None, has_s64: bool) -> Source | None:
     """Return the source for a ``.pt2`` file, its bytes or an ``ExportedProgram``, else None."""
     is_program = isinstance(given, getattr(sys.modules.get("torch.export"), "ExportedProgram", ()))
+    if isinstance(given, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        raise XlaTypeError(
+            f"{type(given).__name__} is a module of PyTorch's; give torch.export.export(module, "
+            'arguments), or run it with torch.compile(module, backend="xlacore")'
+        )
     if not is_program and not _is_pt2(given):
         return None
     try:

@@ -12,6 +12,7 @@ from xlacore.torch._ops import (
     random,
     recurrent,
     reductions,
+    sampling,
 )
 from xlacore.torch._ops._call import F32, IGNORED, S32, S64, Call, Draw, Program, lowering_of
 from xlacore.torch._ops._decompositions import decompositions

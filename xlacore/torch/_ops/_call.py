@@ -56,6 +56,7 @@ class Program(Protocol):
     emit: Emitter
     sizes: Sizes
     has_s64: bool
+    default_dtype: Any
     draws: list[Draw] | None
     status: Tensor
     values: dict[Node, Any]

@@ -101,7 +101,11 @@ def _unpromoted(formula: Formula, op: Call, *operands: Tensor) -> Any:
 def _compare(formula: Formula, op: Call, x: Operand, y: Operand) -> Any:
     examples = torch.fx.map_arg(op.node.args[:2], lambda node: node.meta["val"])
     kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
-    dtype = op.program.dtype(elementwise_dtypes(*examples, type_promotion_kind=kind)[1])
+    common = elementwise_dtypes(*examples, type_promotion_kind=kind)[1]
+    has_floats = any(torch.is_tensor(own) and own.is_floating_point() for own in examples)
+    if common.is_floating_point and not has_floats:
+        common = op.program.default_dtype
+    dtype = op.program.dtype(common)
     return formula(op.cast(x, dtype), op.cast(y, dtype))
 
 

@@ -71,6 +71,14 @@ def _batch_norm(op: Call, x: Tensor, scale: Any, offset: Any, *rest: Any) -> Any
     return _wide(x) * factor.reshape(dims) + shift.reshape(dims), *statistics
 
 
+@lowers("_weight_norm_interface_backward")
+def _weight_norm_backward(op: Call, *arguments: Any) -> Any:
+    gradient, direction, length, norms = map(_wide, arguments[:4])
+    others = tuple(axis for axis in range(direction.ndim) if axis != arguments[4] % direction.ndim)
+    of_length = (gradient * direction).sum(others, keepdims=True) / norms
+    return length / norms * (gradient - direction * of_length / norms), of_length
+
+
 @lowers("rms_norm")
 def _rms_norm(op: Call, x: Tensor, shape: Sequence[int], scale: Any, eps: float | None) -> Tensor:
     eps = float(xp.finfo(widened_dtype(x.dtype)).eps) if eps is None else eps

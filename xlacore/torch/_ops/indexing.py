@@ -127,6 +127,13 @@ def _masked_scatter(op: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor
     return xp.where(picked, new, x)
 
 
+@lowers("masked_scatter_backward")
+def _masked_scatter_backward(op: Call, gradient: Tensor, mask: Tensor, _: object) -> Tensor:
+    picked, zeros = xp.broadcast_to(mask, gradient.shape).reshape(-1), op.full(0).reshape(-1)
+    places = xp.where(picked, xp.cumulative_sum(picked.astype(S32)) - 1, len(zeros))
+    return scatter(zeros, {0: places}, gradient.reshape(-1), None).reshape(op.shape)
+
+
 def _along(
     op: Call, x: Tensor, axis: int, indices: Tensor, source: Operand
 ) -> tuple[Tensor, dict[int, Tensor], Tensor]:
@@ -218,23 +225,57 @@ def _put(op: Call, x: Tensor, indices: Tensor, source: Tensor, accumulates: bool
     return flat.reshape(op.shape)
 
 
+def _bags(op: Call, rows: Tensor, offsets: Tensor, padding: int) -> Tensor:
+    """Return the bag of each index. Padding lies past the last one, where a scatter drops it."""
+    starts = op.index(offsets, len(rows) + 1)
+    bags = xp.searchsorted(starts, xp.arange(len(rows)), side="right") - 1
+    return xp.where(rows == padding, len(offsets), bags)
+
+
+def _of_each_index(op: Call, per_bag: Tensor, bags: Tensor) -> Tensor:
+    return xp.where(bags[:, None] < len(per_bag), op.widen(xp.gather(per_bag, bags)), 0)
+
+
 @lowers("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(op: Call, table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
     _, mode, _, weights, _, padding = rest
     rows = op.index(indices, len(table))
-    starts = op.index(offsets, len(rows) + 1)
-    bags = xp.searchsorted(starts, xp.arange(len(rows)), side="right") - 1
-    # A scatter drops what lies past the last bag.
-    places = {0: xp.where(rows == padding, op.shape[0], bags)}
-    vectors = op.widen(xp.gather(table, rows))
+    bags, vectors = _bags(op, rows, offsets, padding), op.widen(xp.gather(table, rows))
     vectors = vectors if weights is None else vectors * op.widen(weights)[:, None]
     start = xp.zeros(op.shape, dtype=op.wide)
-    return (
-        _reduce_into(start, places, vectors, ("sum", "mean", "amax")[mode], False),
-        None,
-        None,
-        None,
-    )
+    y = _reduce_into(start, {0: bags}, vectors, ("sum", "mean", "amax")[mode], False)
+    # The other results serve the backward pass, and PyTorch leaves some of them empty.
+    of_bags, of_sizes = (op.program.sizes.of(own.shape) for own in op.node.meta["val"][1:3])
+    sizes = scatter(xp.zeros(of_sizes, dtype=bags.dtype), {0: bags}, xp.ones_like(bags), "add")
+    best: Operand = 0
+    if mode == 2 and len(rows):
+        places = xp.where(vectors == xp.gather(y, bags), xp.iota(vectors.shape, 0), len(rows))
+        first = _reduce_into(xp.zeros(op.shape, dtype=S32), {0: bags}, places, "amin", False)
+        best = xp.gather(rows, first.reshape(-1)).reshape(op.shape)
+    return y, bags if of_bags == bags.shape else 0, sizes, best
+
+
+@lowers("_embedding_bag_backward")
+def _embedding_bag_backward(op: Call, gradient: Tensor, indices: Tensor, *rest: Any) -> Tensor:
+    offsets, _, sizes, best, _, scales_by_frequency, mode, _, weights, padding = rest
+    if scales_by_frequency:
+        raise UnsupportedError("xlacore lacks scale_grad_by_freq")
+    rows, zeros = indices.astype(S32), xp.zeros(op.shape, dtype=op.wide)
+    gradient, sizes = op.widen(gradient), sizes[: len(gradient), None]
+    if mode == 2:
+        shares = xp.where(sizes > 0, gradient, 0)
+        return scatter(zeros, places_along(0, best.astype(S32)), shares, "add")
+    gradient = gradient / sizes.astype(op.wide) if mode else gradient
+    shares = _of_each_index(op, gradient, _bags(op, rows, offsets, padding))
+    shares = shares if weights is None else shares * op.widen(weights)[:, None]
+    return scatter(zeros, {0: rows}, shares, "add")
+
+
+@lowers("_embedding_bag_per_sample_weights_backward")
+def _bag_weights_backward(op: Call, gradient: Tensor, table: Tensor, *rest: Any) -> Tensor:
+    rows, offsets, padding = rest[0].astype(S32), rest[1], rest[-1]
+    shares = _of_each_index(op, gradient, _bags(op, rows, offsets, padding))
+    return (shares * op.widen(xp.gather(table, rows))).sum(1)
 
 
 @lowers("searchsorted")

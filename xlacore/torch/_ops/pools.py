@@ -178,6 +178,16 @@ def _avg_pool_backward(op: Call, gradient: Tensor, x: Tensor, *rest: Any) -> Ten
     return _spread(op, op.widen(gradient) / divisors, ranges)
 
 
+@lowers("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def _replication_backward(op: Call, gradient: Tensor, x: Tensor, widths: Sequence[int]) -> Tensor:
+    for back, width in enumerate(widths[::2], 1):
+        rows, size = xp.moveaxis(op.cast(gradient), -back, 0), x.shape[-back]
+        places = xp.clip(xp.arange(len(rows)) - width, 0, size - 1)
+        zeros = xp.zeros((size, *rows.shape[1:]), dtype=op.dtype)
+        gradient = xp.moveaxis(scatter(zeros, {0: places}, rows, "add"), 0, -back)
+    return gradient
+
+
 def _resizing(op: Call, size: int, count: int, aligns: bool, scale: float | None) -> Array:
     """Return the matrix that resizes one axis, by having PyTorch resize each unit vector."""
     resize = getattr(

@@ -89,15 +89,26 @@ def _int8_weights(op: Call, x: Tensor, weights: Tensor, scales: Tensor) -> Tenso
 @lowers("_grouped_mm transformers::grouped_mm_fallback")
 def _grouped_mm(op: Call, x: Tensor, weights: Tensor, ends: Tensor | None, *rest: Any) -> Tensor:
     """Multiply each run of rows by a matrix of its own, as a mixture of experts does."""
-    if ends is None or (x.ndim, weights.ndim) != (2, 3) or any(own is not None for own in rest):
+    if ends is None or x.ndim != 2 or any(own is not None for own in rest):
         raise UnsupportedError("xlacore takes only rows, a stack of matrices and their offsets")
-    groups = (xp.arange(len(x), dtype=ends.dtype)[:, None] >= ends).sum(-1)
+    count = len(x if weights.ndim == 3 else weights)
+    groups = (xp.arange(count, dtype=ends.dtype)[:, None] >= ends).sum(-1)
+    if weights.ndim == 2:  # the gradient of the matrices, where the summed axis has the runs
+        is_own = (groups == xp.arange(len(ends), dtype=groups.dtype)[:, None])[:, None]
+        return _dot(op, xp.where(is_own, x, 0), xp.where(is_own.mT, weights, 0), -2, op.dtype)
     weights, summed = _as_stored(op, weights)
     if len(x) <= len(weights):  # few rows need few of the matrices
         y = _dot(op, x[:, None], xp.gather(weights, groups), summed, op.dtype)[:, 0]
     else:
         y = xp.tensordot(x, weights, axes=([1], [summed]))[xp.arange(len(x)), groups]
     return xp.where(groups[:, None] < len(weights), y, 0)
+
+
+@lowers("transformers::grouped_mm_fallback_backward")
+def _grouped_mm_backward(
+    op: Call, x: Tensor, weights: Tensor, ends: Tensor, gradient: Tensor
+) -> Any:
+    return _grouped_mm(op, gradient, weights.mT, ends), _grouped_mm(op, x.T, gradient, ends)
 
 
 @lowers("_trilinear")
@@ -119,11 +130,28 @@ def _norms(differences: Tensor, p: float) -> Any:
     return sizes.sum(-1) if p == 1 else (sizes**p).sum(-1) ** (1 / p)
 
 
+def _differences(op: Call, x: Tensor, y: Tensor) -> Tensor:
+    return op.widen(x)[..., None, :] - op.widen(y)[..., None, :, :]
+
+
 @lowers("_cdist_forward")
 def _cdist(op: Call, x: Tensor, y: Tensor, p: float, _: object) -> Any:
-    return _norms(op.widen(x)[..., None, :] - op.widen(y)[..., None, :, :], p)
+    """Unlike `pdist`, this skips NaN in its maximum."""
+    own = _differences(op, x, y)
+    return _norms(xp.where(xp.isnan(own), 0, own) if p == math.inf else own, p)
+
+
+@lowers("_cdist_backward")
+def _cdist_backward(
+    op: Call, gradient: Tensor, x: Tensor, y: Tensor, p: float, norms: Tensor
+) -> Any:
+    if p == 0:
+        return 0
+    own, norms = _differences(op, x, y), op.widen(norms)[..., None]
+    slopes = op.widen(abs(own) == norms) if p == math.inf else (abs(own) / norms) ** (p - 1)
+    return (xp.where(own == 0, 0, xp.sign(own) * slopes) * op.widen(gradient)[..., None]).sum(-2)
 
 
 @lowers("_pdist_forward")
 def _pdist(op: Call, x: Tensor, p: float) -> Any:
-    return _cdist(op, x, x, p, None)[np.triu_indices(len(x), 1)]
+    return _norms(_differences(op, x, x), p)[np.triu_indices(len(x), 1)]
