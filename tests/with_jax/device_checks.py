@@ -176,15 +176,6 @@ def linear_algebra(backend):
     assert_close(jnp.linalg.solve(X, X[0] + 1), np.linalg.solve(X, X[0] + 1))
 
 
-def exports(backend):
-    function = jax.jit(lambda x: jax.lax.platform_dependent(x, cpu=jnp.negative, default=jnp.abs))
-    for platforms, expected in (None, None), (["cpu"], -X), (["tpu", "cpu"], -X):
-        exported = jax.export.export(function, platforms=platforms)(X)
-        assert_close(exported.call(X), function(X) if expected is None else expected)
-    with pytest.raises(ValueError, match="was exported for platforms"):
-        jax.export.export(function, platforms=["tpu"])(X).call(X)
-
-
 def several_devices(backend):
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("i",))
     x = jax.device_put(np.arange(4, dtype="f4"), jax.NamedSharding(mesh, P("i")))

@@ -8,7 +8,7 @@ import pytest
 
 from support import child_environment, run_python
 
-ARRAYS = "every_compilation transfers donation callbacks linear_algebra exports"
+ARRAYS = "every_compilation transfers donation callbacks linear_algebra"
 HARD_USE = "exceptions threads interrupts memory"
 CHECKS = {
     "cpu:device_count=2,threads=1": f"{ARRAYS} several_devices unreduced_arrays",

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jax._src.interpreters import mlir
@@ -11,7 +11,7 @@ from xlacore.jax._plugin import PLATFORM
 from xlacore.passes import use_lapack
 from xlacore.runtime import Backend
 
-_CHECKS_THE_PLATFORM = "pure_callback", "io_callback", "call_exported"
+_CHECKS_THE_PLATFORM = "pure_callback", "io_callback"
 
 
 class _RulesOfTheCpu(Mapping[Any, Any]):
@@ -34,8 +34,6 @@ class _RulesOfTheCpu(Mapping[Any, Any]):
             entry = mlir._platform_specific_lowerings["cpu"][primitive]
 
         def rule(context: Any, *args: Any, **params: Any) -> Any:
-            if "exported" in params and not _is_for_the_cpu(params["exported"].platforms):
-                return entry.rule(context, *args, **params)
             on_cpu = context.module_context.replace(platforms=("cpu",), backend=None)
             inner = context.replace(module_context=on_cpu, platforms=None)
             results = entry.rule(inner, *args, **params)
@@ -50,10 +48,6 @@ class _RulesOfTheCpu(Mapping[Any, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
-
-
-def _is_for_the_cpu(platforms: Collection[str]) -> bool:
-    return "cpu" in platforms and PLATFORM not in platforms
 
 
 def register_lowerings(backend: Backend) -> None:
