@@ -13,7 +13,7 @@ from kernel_checks import TARGETS, check, computation_of, drawn, kernel_calls, w
 from support import run_python
 from xlacore import passes
 from xlacore.pjrt._cpu import machine_kernel_of
-from xlacore_cpu._kernels import _generation
+from xlacore_cpu._kernels import _generation, _maps
 
 
 @pytest.fixture
@@ -67,6 +67,44 @@ def test_a_function_gets_a_kernel_that_stores_no_more_than_xla(function, kernels
     arrays = rng.standard_normal((2, 21, 33), np.float32)
     module = check(function, *arrays, bits=256, kernels=kernels, rtol=1e-5, atol=1e-6)
     assert not kernels or module.op_names.isdisjoint({"stablehlo.power", "stablehlo.subtract"})
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: jnp.exp(x) + x**x, 1),
+        (lambda x: jnp.exp(x[:, :1] - x[0]), 1),
+        (lambda x: jnp.exp(x.T), 0),
+        (lambda x: lax.dynamic_update_slice(jnp.ones((3000, 3000), "f4"), jnp.exp(x), (1, 1)), 0),
+        (lambda x: lax.fori_loop(0, 3, lambda i, state: jnp.exp(-state), x), 0),
+        (lambda x: jnp.concatenate([x**x, x]), 0),
+    ],
+)
+def test_no_kernel_adds_a_large_temporary_array(function, count):
+    computation = computation_of(function, jax.ShapeDtypeStruct((2048, 2048), "f4"))
+    module = with_kernels(computation, TARGETS[256])
+    large = [op for op in kernel_calls(module) if op.results[0].type.size >= 2048**2]
+    assert len(large) == count
+    assert not large or "stablehlo.transpose" not in passes.canonicalize(module).op_names
+
+
+def test_a_long_chain_of_functions_is_not_weighed_for_each_link(monkeypatch):
+    def function(x):
+        for _ in range(30):
+            x = jnp.exp(-x)
+        return jnp.sin(x)
+
+    weighed, weigh = [], _maps.replaces_fusions
+    monkeypatch.setattr(_maps, "replaces_fusions", lambda own: weighed.append(own) or weigh(own))
+    with_kernels(computation_of(function, np.ones(64, "f4")), TARGETS[256])
+    assert len(weighed) == 1
+
+
+def test_a_large_product_takes_in_the_places_of_its_elements(rng):
+    def function(x, y):
+        return x @ y + jnp.arange(2**15, dtype="f4").reshape(128, 256)
+
+    check(function, drawn(rng, (128, 8)), drawn(rng, (8, 256)), bits=256, kernels=["product"])
 
 
 def test_only_a_maximum_of_the_same_values_shortens_an_exponential():

@@ -4,6 +4,7 @@ from xlacore_cpu._kernels.fusion._anchor import Anchor, Operand
 from xlacore_cpu._kernels.fusion._calls import (
     Output,
     arrays_read,
+    is_large,
     put_in,
     replaces_fusions,
     stores_more_than_xla,

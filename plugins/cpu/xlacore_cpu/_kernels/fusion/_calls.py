@@ -1,5 +1,6 @@
 """The results of a kernel, and its call."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,19 @@ from xlacore.pjrt import MachineKernel
 from xlacore_cpu._kernels.fusion._graph import FUSED_BY_XLA, MIN_GROWTH, bytes_of
 from xlacore_cpu._kernels.fusion._group import MAX_EXTRA_BYTES, Group
 from xlacore_cpu._kernels.fusion._reading import Reader
-from xlacore_cpu._kernels.loops import Axis, Indices, Node, flattened, pieces_of, updated, walk
+from xlacore_cpu._kernels.loops import (
+    Axis,
+    Indices,
+    Node,
+    flattened,
+    in_memory_order,
+    pieces_of,
+    rebuilt,
+    updated,
+    walk,
+)
+
+_FUSING = FUSED_BY_XLA | {"stablehlo.dynamic_update_slice", "stablehlo.reduce"}
 
 
 class Output(NamedTuple):
@@ -55,26 +68,34 @@ def stores_more_than_xla(group: Group, operands: Sequence[ir.Value]) -> bool:
     for value in operands:
         op = graph.producers.get(value)
         is_computed = op and (op.name in FUSED_BY_XLA or op in graph.inner_reductions)
-        if is_computed and bytes_of(value) > 2 * MAX_EXTRA_BYTES and value not in graph.fixed:
+        if is_computed and is_large(value) and value not in graph.fixed:
             if graph.is_virtual(value) or group.is_inside(value):
                 return True
     return False
 
 
+def is_large(value: ir.Value) -> bool:
+    return bytes_of(value) > 2 * MAX_EXTRA_BYTES
+
+
 def replaces_fusions(group: Group) -> bool:
     """Whether XLA too would store each large array that the kernel reads or writes."""
-    graph, reader, largest = group.graph, Reader(group), group.anchor.op.results[0].type.size
-
-    def fuses(op: ir.Operation | None) -> bool:
-        return op is not None and (op.name in FUSED_BY_XLA or op.name == "stablehlo.reduce")
-
-    nodes = [reader.read(x, group.members[x]) for x in group.outputs]
-    operands = (x for x in arrays_read(nodes) if MIN_GROWTH * x.type.size > largest)
-    sources = (graph.producers.get(x) for x in operands if x not in graph.fixed)
+    graph, reader, (result,) = group.graph, Reader(group), group.anchor.op.results
+    nodes = rebuilt([reader.read(x, group.members[x]) for x in group.outputs])
+    loads = [node for node in walk(nodes) if node.op == "load"]
+    loads = [node for node in loads if MIN_GROWTH * node.data.type.size > result.type.size]
+    operands = [node.data for node in loads if node.data not in graph.fixed]
+    if is_large(result) and not graph.arguments.issuperset(operands):
+        return False  # XLA may write over such an operand, as over the state of a loop
+    orders = (flattened(group.members[x], x.type.dims).updated() for x in group.outputs)
+    for order, load in itertools.product(orders, loads):
+        if in_memory_order(load.axes, load.index) != in_memory_order(load.axes, order):
+            return False  # XLA would transpose what the kernel stored
     users = [user for x in group.outputs for user in graph.users[x] if user not in group.ops]
     reshapes = [user for user in users if user and user.name == "stablehlo.reshape"]
     users += (user for op in reshapes for user in graph.users[op.results[0]])
-    return not any(fuses(op) for op in [*sources, *users] if op not in reshapes)
+    neighbours = [*map(graph.producers.get, operands), *users]
+    return not any(op and op.name in _FUSING for op in neighbours if op not in reshapes)
 
 
 def put_in(

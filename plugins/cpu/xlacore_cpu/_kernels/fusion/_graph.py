@@ -48,8 +48,11 @@ class Graph:
         self.region: dict[ir.Operation, ir.Region] = {}
         self.claimed: set[ir.Operation] = set()
         """The ops whose results come from a kernel."""
+        self.declined: set[ir.Operation] = set()
+        """Those that were weighed for the kernel of an elementary function, and left to XLA."""
         self.inner_reductions: set[ir.Operation] = set()
         """Short sums that the kernel of a later reduction computes as it goes."""
+        self.arguments = frozenset(module.main.body.arguments)
         self.fixed = {module.main.body.arguments[i] for i in ir.fixed_arguments(module)}
         self.made_of_constants: set[ir.Value] = set()
         self.has_fixed_arguments = bool(self.fixed)

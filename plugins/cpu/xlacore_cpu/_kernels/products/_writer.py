@@ -201,7 +201,8 @@ class _Writer:
         plan = self.plan
         for node in self.epilogue if plan.rows else ():
             is_whole = node.index.stride(plan.columns) == 1 and plan.rows[-1] in node.index.axes
-            if is_whole and size_of(node.index.axes) * node.dtype.itemsize >= MIN_BYTES_TO_PREFETCH:
+            is_large = size_of(node.index.axes) * node.dtype.itemsize >= MIN_BYTES_TO_PREFETCH
+            if node.op in ("load", "store") and is_whole and is_large:
                 view, line = self.evaluate.view(node), CACHE_LINE // node.dtype.itemsize
                 ahead = plan.height * node.index.stride(plan.rows[-1])
                 for row, column in itertools.product(rows, range(0, plan.width, line)):

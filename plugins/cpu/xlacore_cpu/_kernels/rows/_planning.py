@@ -85,6 +85,9 @@ def _plan(
     if not nodes or (is_fused_by_xla and stores_more_than_xla(group, operands)):
         return None
     memory = memory_index(*nodes)
+    is_map = anchor.op.name in ir.ELEMENTWISE_OP_NAMES
+    if is_map and not all(map(memory.stride, pieces_of(anchor.outer))):  # its result is the largest
+        memory = flattened(results[0][2], results[0][1].dims).updated()
     outer, inner = (in_memory_order(axes, memory) for axes in (anchor.outer, anchor.inner))
     inner = pieces_of(anchor.inner) if is_ordered(walk(nodes)) else inner
     if not vector_choices(outer, inner, walk(nodes), anchor.limits):
