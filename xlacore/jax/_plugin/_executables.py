@@ -167,7 +167,8 @@ def _destroy(address: int) -> None:
 def _execute(address: int) -> None:
     """Every call of JAX's comes through here, so it has loops where comprehensions are slower."""
     call = _Execute.from_address(address)
-    loaded, arguments = _loaded[call.executable], []
+    loaded = _loaded[call.executable]
+    arguments: list[list[Buffer]] = []
     for number in range(call.device_count):
         arguments.append(own := [])
         for held in call.arguments[number][: call.argument_count]:
