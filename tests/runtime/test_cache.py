@@ -171,3 +171,12 @@ def test_the_switch(folder, monkeypatch):
     monkeypatch.setenv("XLACORE_CACHE", "maybe")
     with pytest.raises(xc.ArgumentError, match="XLACORE_CACHE must be on or off"):
         scaling()
+
+
+def test_many_writes_share_one_listing_and_keep_to_the_limit(tmp_path, monkeypatch):
+    cache, listings, files = Cache(tmp_path, 100_000), [], Cache.files
+    monkeypatch.setattr(Cache, "files", lambda self: listings.append(self) or files(self))
+    for number in range(300):
+        cache.write(f"{number:064x}", bytes(468))
+        assert len(list(tmp_path.iterdir())) <= 200
+    assert len(listings) <= 31

@@ -137,6 +137,13 @@ def test_a_batch_of_tiny_products(sides, rng):
     check(jnp.matmul, x, y, bits=256, kernels=["tiny_products"], against_jax=True)
 
 
+@pytest.mark.parametrize("shape", [(2**12, 64, 64), (2**18, 8, 8)])
+def test_a_large_product_that_is_only_summed_is_left_to_xla(shape):
+    x = jax.ShapeDtypeStruct(shape, np.float32)
+    computation = computation_of(lambda x, y: (x @ y).sum(0), x, x)
+    assert not kernel_calls(_generation.with_kernels(computation.computation, TARGETS[256]))
+
+
 def test_a_batch_of_outer_products_is_left_to_xla():
     computation = computation_of(jnp.matmul, np.ones((9000, 3, 1)), np.ones((9000, 1, 3)))
     assert not kernel_calls(_generation.with_kernels(computation.computation, TARGETS[256]))

@@ -25,11 +25,15 @@ SIZE_VARIABLE = "XLACORE_CACHE_MB"
 
 _SWITCH = {"on": True, "1": True, "true": True, "off": False, "0": False, "false": False}
 _DEFAULT_MEGABYTES = 1000
-MAX_ENTRIES = 2000  # each write lists them all
+MAX_ENTRIES = 2000
+_SHARE_KEPT_FREE = 0.05
+"""Listing a full cache takes as long as a small compilation, so one listing serves many writes."""
 _SECONDS_FOR_A_WRITE = 3600
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.entry|\.[0-9a-f]{32}\.draft")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
+_shares_written: dict[Cache, float] = {}
+"""How much of each cache this process has filled since it last listed it."""
 _is_bypassed = contextvars.ContextVar("is_bypassed", default=False)
 
 
@@ -115,7 +119,11 @@ class Cache:
         with contextlib.suppress(OSError):
             with write_atomically(self.folder / f"{key}.entry", 0o600) as stream:
                 stream.writelines([_checksum(key, data), data])
-            self._trim()
+            share = max(1 / MAX_ENTRIES, (_CHECKSUM_SIZE + len(data)) / self.max_bytes)
+            _shares_written[self] = _shares_written.get(self, _SHARE_KEPT_FREE) + share
+            if _shares_written[self] > _SHARE_KEPT_FREE:
+                _shares_written[self] = 0
+                self._trim()
 
     def files(self) -> dict[str, os.stat_result]:
         """Return the entries and the unfinished writes by name, the latest used first."""
@@ -138,7 +146,8 @@ class Cache:
                 goes = time.time() - status.st_mtime > _SECONDS_FOR_A_WRITE
             else:
                 count, size = count + 1, size + status.st_size
-                goes = count > MAX_ENTRIES or size > self.max_bytes
+                share = max(count / MAX_ENTRIES, size / self.max_bytes)
+                goes = count > 1 and share > 1 - _SHARE_KEPT_FREE
             if goes:
                 (self.folder / name).unlink(missing_ok=True)
 

@@ -5,7 +5,15 @@ import math
 import numpy as np
 
 from xlacore import ir
-from xlacore_cpu._kernels.fusion import Anchor, Graph, Group, Operand, Reader, reduction
+from xlacore_cpu._kernels.fusion import (
+    Anchor,
+    Graph,
+    Group,
+    Operand,
+    Reader,
+    is_reduced_product,
+    reduction,
+)
 from xlacore_cpu._kernels.llvm import F32, F64, DType, Target, is_float
 from xlacore_cpu._kernels.loops import (
     Axis,
@@ -49,7 +57,7 @@ def sum_dtype(op: ir.Operation) -> DType | None:
 
 
 def put_dot(graph: Graph, op: ir.Operation, target: Target) -> None:
-    if (dtype := sum_dtype(op)) is None:
+    if (dtype := sum_dtype(op)) is None or is_reduced_product(graph, op.results[0]):
         return
     batch, rows, columns, terms = _sizes(op)
     is_tiny = batch >= MIN_BATCH and terms > 1 and max(rows, columns, terms) <= MAX_TINY_SIDE

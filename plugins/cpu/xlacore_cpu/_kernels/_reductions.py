@@ -6,6 +6,7 @@ from xlacore_cpu._kernels.fusion import (
     Graph,
     Operand,
     commutative_reducer,
+    is_reduced_product,
     reduction,
     with_start,
 )
@@ -38,6 +39,8 @@ def put_reduction(graph: Graph, op: ir.Operation, target: Target) -> None:
     x, result = op.operands[0], op.results[0]
     is_small = x.type.size * graph.repeats(op) < MIN_ELEMENTS
     if is_small or x.type.size < 2 * result.type.size or op in graph.inner_reductions:
+        return
+    if is_reduced_product(graph, x):
         return
     if label := commutative_reducer(op):
         put_rows(graph, "rows", lambda: _reduction(op, label), target)

@@ -5,6 +5,7 @@ from xlacore_cpu._kernels.fusion._calls import (
     Output,
     arrays_read,
     is_large,
+    is_reduced_product,
     put_in,
     replaces_fusions,
     stores_more_than_xla,

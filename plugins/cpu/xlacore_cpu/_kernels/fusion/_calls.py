@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xlacore import ir
 from xlacore.pjrt import MachineKernel
-from xlacore_cpu._kernels.fusion._graph import FUSED_BY_XLA, MIN_GROWTH, bytes_of
+from xlacore_cpu._kernels.fusion._graph import FUSED_BY_XLA, MIN_GROWTH, Graph, bytes_of
 from xlacore_cpu._kernels.fusion._group import MAX_EXTRA_BYTES, Group
 from xlacore_cpu._kernels.fusion._reading import Reader
 from xlacore_cpu._kernels.loops import (
@@ -76,6 +76,14 @@ def stores_more_than_xla(group: Group, operands: Sequence[ir.Value]) -> bool:
 
 def is_large(value: ir.Value) -> bool:
     return bytes_of(value) > 2 * MAX_EXTRA_BYTES
+
+
+def is_reduced_product(graph: Graph, value: ir.Value) -> bool:
+    """Whether `value` is a large product that YNNPACK reduces without storing it."""
+    op, (user, *others) = graph.producers.get(value), graph.users[value] or [None]
+    if not op or op.name != "stablehlo.dot_general" or not is_large(value) or others:
+        return False
+    return bool(user and user.name == "stablehlo.reduce" and graph.is_only_reduced(value))
 
 
 def replaces_fusions(group: Group) -> bool:
