@@ -139,3 +139,12 @@ def test_a_softmax_and_a_quotient_of_arguments_are_left_alone():
 def test_a_power_of_two_is_left_to_become_a_product():
     module = build(lambda b, x: x / 8 / np.float32([0.25, -2]), "f32[2]").computation
     assert all(fix(module) is module for fix in passes.xla_fixes())
+
+
+def test_a_quotient_of_a_short_iota_is_exact_and_is_folded():
+    def program(b):
+        return b.Floor((b.Iota(np.float32, 90) + 1) / 41)
+
+    executable = build(program).Compile(backend="cpu")
+    assert_same(executable(), (np.arange(1, 91) // 41).astype(np.float32))
+    assert " divide(" not in executable.get_hlo_modules()[0].to_string()

@@ -144,6 +144,17 @@ def test_a_large_product_that_is_only_summed_is_left_to_xla(shape):
     assert not kernel_calls(_generation.with_kernels(computation.computation, TARGETS[256]))
 
 
+def test_a_sum_of_sines_is_left_to_xla():
+    computation = computation_of(lambda x: jnp.sin(x).sum(0), np.ones((9, 9000), "f4"))
+    assert not kernel_calls(_generation.with_kernels(computation.computation, TARGETS[256]))
+
+
+def test_a_softmax_of_one_long_row_is_one_kernel():
+    computation = computation_of(jax.nn.softmax, np.ones((1, 2**18), "f4"))
+    module = _generation.with_kernels(passes.inline_calls(computation.computation), TARGETS[256])
+    assert len(kernel_calls(module)) == 1
+
+
 def test_a_batch_of_outer_products_is_left_to_xla():
     computation = computation_of(jnp.matmul, np.ones((9000, 3, 1)), np.ones((9000, 1, 3)))
     assert not kernel_calls(_generation.with_kernels(computation.computation, TARGETS[256]))

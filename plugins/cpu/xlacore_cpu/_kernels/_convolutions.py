@@ -16,6 +16,8 @@ from xlacore_cpu._kernels.rows import put_rows
 
 MIN_PRODUCTS = 2**16
 MAX_REARRANGED_WEIGHTS = 2**16
+MAX_SPREAD = 9
+"""A row kernel multiplies the holes of a transposed convolution too, and XLA does so faster."""
 
 
 def put_convolution(graph: Graph, op: ir.Operation, target: Target) -> None:
@@ -29,7 +31,9 @@ def put_convolution(graph: Graph, op: ir.Operation, target: Target) -> None:
     if features // (facts["feature_group_count"] * facts["batch_group_count"]) >= MIN_COLUMNS:
         if put_product(graph, "convolution", _Loops(graph, op, dtype, True).anchor(), target):
             return
-    put_rows(graph, "depthwise", lambda: _Loops(graph, op, dtype).anchor(), target)
+    is_grouped = facts["feature_group_count"] * facts["batch_group_count"] > 1
+    if is_grouped or math.prod(facts["lhs_dilation"]) <= MAX_SPREAD:
+        put_rows(graph, "depthwise", lambda: _Loops(graph, op, dtype).anchor(), target)
 
 
 class _Loops:

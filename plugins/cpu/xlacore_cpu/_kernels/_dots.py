@@ -60,7 +60,7 @@ def put_dot(graph: Graph, op: ir.Operation, target: Target) -> None:
     if (dtype := sum_dtype(op)) is None or is_reduced_product(graph, op.results[0]):
         return
     batch, rows, columns, terms = _sizes(op)
-    is_tiny = batch >= MIN_BATCH and terms > 1 and max(rows, columns, terms) <= MAX_TINY_SIDE
+    is_tiny = batch >= MIN_BATCH and all(1 < n <= MAX_TINY_SIDE for n in (rows, columns, terms))
     if is_tiny and batch * rows * columns * terms >= MIN_TINY_PRODUCTS:
         put_rows(graph, "tiny_products", lambda: _describe(op, dtype, copies=False), target)
         return

@@ -97,6 +97,7 @@ def xla_fixes(*, on_cpu: bool = True) -> tuple[Pass, ...]:
         *_against("folding_divides_by_zero", _simplification.guard_division_by_zero),
         *_against("partitioner_writes_bad_groups", _versions.list_replica_groups),
         *(for_cpu if on_cpu else [_divisions.divide_by_constants_in_f64]),
+        _divisions.tabulate_dividends,
         # These come last, since `keep_nans_in_extremes` would fence off their minima.
         _divisions.divide_by_constants_exactly,
         *_against("inverts_broadcast_divisors", _divisions.keep_divisions_by_broadcasts),

@@ -6,15 +6,16 @@ import ml_dtypes
 import numpy as np
 
 from xlacore._jaxlib import jaxlib_has_quirk
-from xlacore.ir import Operation, Trait, Value, has_trait, real_dtype, widened_dtype
+from xlacore.ir import Module, Operation, Trait, Value, has_trait, real_dtype, widened_dtype
 from xlacore.ir import tensor as xp
+from xlacore.passes._analysis import Flow
 from xlacore.passes._engine import Op, Replacement, Rewriter, Var, rewrites
 from xlacore.passes._simplify import is_softmax
 from xlacore.passes._xla._fixes._origins import Origins, unrepeated
 from xlacore.passes._xla._fixes._ynnpack import reduced_values
 from xlacore.passes._xla._hiding import hide, hide_constant
 
-MAX_TABLE = 2**14
+MAX_TABLE = 512  # an older jaxlib takes no large constant in a loop that it compiles whole
 
 _DIVISION = Op("divide", Var("x", ("float", "complex")), "y")
 _INVERTED = "divide exponential power rsqrt sqrt"
@@ -27,12 +28,26 @@ def divide_by_constants_exactly(op: Operation, emit: Rewriter, x: Value, y: Valu
     is_at_risk = _is_inverted_inexactly(y, emit) or (
         emit.analysis(Origins).may_simplify(y) and not _may_be_a_product(op, emit)
     )
-    if not is_at_risk:
+    return _true_division(op, emit) if is_at_risk else None
+
+
+@rewrites(Op("iota", where=lambda op: op.results[0].type.rank == 1))
+def tabulate_dividends(op: Operation, emit: Rewriter) -> Replacement:
+    """Let XLA fold a quotient of an iota, as in a resize. It would divide again for each use."""
+    type = op.results[0].type
+    if (
+        not type.is_static
+        or type.size > MAX_TABLE
+        or op.results[0] not in emit.analysis(_dividends)
+    ):
         return None
-    (quotient,), origins = _true_division(op, emit), emit.analysis(Origins)
-    # XLA would compute a table, such as the indices of a resize, again for each use.
-    is_table = x.type.is_static and 1 < x.type.size <= MAX_TABLE and origins.may_fold(op.results[0])
-    return emit.barrier(quotient) if is_table else quotient
+    return emit.constant(np.arange(type.size).astype(type.dtype))
+
+
+def _dividends(module: Module) -> set[Value]:
+    divisions = (op for op in module.walk() if op.name == "stablehlo.divide")
+    flow = Flow(module, [f"stablehlo.{label}" for label in ("add", "convert", "multiply")])
+    return flow.upstream(op.operands[0] for op in divisions if op.results[0].type.kind == "float")
 
 
 @rewrites(Op("divide", Var("x", ("float", "complex"), lambda type: type.is_static), "y"))
@@ -105,7 +120,7 @@ def _may_be_a_product(op: Operation, emit: Rewriter) -> bool:
     return is_one or has_exact_reciprocal(y, emit)
 
 
-def _true_division(op: Operation, emit: Rewriter) -> tuple[Value, ...]:
+def _true_division(op: Operation, emit: Rewriter) -> Replacement:
     """Divide by a divisor that depends on the dividend, so that XLA finds no pattern in either."""
     (x, y), type, origins = op.operands, op.results[0].type, emit.analysis(Origins)
     is_plain = type.kind == "float" and type.element.bits >= 16 and type.is_static

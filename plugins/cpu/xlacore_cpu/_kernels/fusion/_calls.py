@@ -15,6 +15,7 @@ from xlacore_cpu._kernels.loops import (
     Node,
     flattened,
     in_memory_order,
+    label_of,
     pieces_of,
     rebuilt,
     updated,
@@ -68,9 +69,17 @@ def stores_more_than_xla(group: Group, operands: Sequence[ir.Value]) -> bool:
     for value in operands:
         op = graph.producers.get(value)
         is_computed = op and (op.name in FUSED_BY_XLA or op in graph.inner_reductions)
-        if is_computed and is_large(value) and value not in graph.fixed:
-            if graph.is_virtual(value) or group.is_inside(value):
-                return True
+        if not op or not is_computed or value in graph.fixed:
+            continue
+        if is_large(value) and (graph.is_virtual(value) or group.is_inside(value)):
+            return True
+        # YNNPACK has vector code for a sine inside a sum, where XLA calls the C library.
+        is_whole = value.type.size >= group.anchor.op.operands[0].type.size
+        is_dear = op.name in ir.ELEMENTWISE_OP_NAMES and (
+            graph.is_virtual(value) or not label_of(op)
+        )
+        if is_whole and is_dear and graph.is_only_reduced(value):
+            return True
     return False
 
 

@@ -307,7 +307,10 @@ class Schedule:
         tasks = count_boxes(self.turns, box)
         if self.threads == 1 or math.prod(self.turns[a] for a in self.inner) < 16 * self.threads:
             return False
-        is_uneven = ceil_divide(tasks, self.threads) * self.threads > 1.4 * tasks
+        # In steps, a softmax or a norm stores what lies between its passes.
+        is_one_pass = all(store.axes.isdisjoint(self.inner) for store in self.stores)
+        most_idle = 1.4 if is_one_pass else 4
+        is_uneven = ceil_divide(tasks, self.threads) * self.threads > most_idle * tasks
         pitch = min(abs(self.memory.stride(axis)) for axis in self.inner)
         is_one_block = pitch > max((abs(self.memory.stride(a)) for a in self.outer), default=0)
         is_narrow = is_one_block and pitch * 4 < self.threads * 2 * PAGE
