@@ -33,7 +33,8 @@ from xlacore_cpu._kernels.products._bands import Band
 from xlacore_cpu._kernels.products._schedule import Schedule
 from xlacore_cpu._kernels.products._tiles import multiply_tile
 
-MAX_UNROLLED_TERMS = 4
+UNROLLED_TERMS = 4
+MAX_SUMS_TO_UNROLL = 16
 MAX_UNROLLED_EPILOGUE = 160
 MIN_BYTES_TO_PREFETCH = 2**17
 
@@ -171,18 +172,28 @@ class _Writer:
         def terms() -> Iterator[tuple[Scalar, Scalar]]:
             *others, last = ranges
             start, stop = ranges[last]
-            length = stop - start
-            unrolled = length if isinstance(length, int) and length <= MAX_UNROLLED_TERMS else 0
+            step = self._terms_in_a_turn(last, stop - start)
             for turn in nest(self.code, {axis: ranges[axis] for axis in others}):
-                for i in [start + n for n in range(unrolled)] or self.code.range(start, stop):
-                    term = {**turn, last: i}
-                    self._prefetch(View(panel, right.place), term, ranges, tile)
-                    a, b = (own.place.at(term) - own.place.offset for own in (left, right))
-                    yield a, b
+                for i in self.code.range(start, stop, step):
+                    self._prefetch(View(panel, right.place), {**turn, last: i}, ranges, tile, step)
+                    for term in ({**turn, last: i + n} for n in range(step)):
+                        a, b = (own.place.at(term) - own.place.offset for own in (left, right))
+                        yield a, b
 
         return multiply_tile(rows, panel, self.plan.vectors, terms())
 
-    def _prefetch(self, right: View, term: Position, ranges: Ranges, tile: Scalar) -> None:
+    def _terms_in_a_turn(self, axis: Axis, length: Scalar) -> int:
+        """With a small tile, the loop's own instructions would take a tenth of the time."""
+        plan = self.plan
+        if isinstance(length, int) and length <= UNROLLED_TERMS:
+            return length
+        is_even = axis.size % UNROLLED_TERMS == plan.term_box[axis] % UNROLLED_TERMS == 0
+        is_small = plan.height * plan.vectors <= MAX_SUMS_TO_UNROLL
+        return UNROLLED_TERMS if is_even and is_small and not (self.limits or plan.is_banded) else 1
+
+    def _prefetch(
+        self, right: View, term: Position, ranges: Ranges, tile: Scalar, terms: int
+    ) -> None:
         """While the tiles use one block of packed weights, each fetches a share of the next."""
         plan, size = self.plan, self.total.dtype.itemsize
         if plan.stages_right or self.right.data.type.size * size < MIN_BYTES_TO_PREFETCH:
@@ -193,7 +204,7 @@ class _Writer:
         ahead = (
             right.pointer + (start + block) * self.pitch + tile * (block * share) + start * -share
         )
-        for line in range(0, share, CACHE_LINE // size):
+        for line in range(0, share * terms, CACHE_LINE // size):
             (ahead + index.at(term) * share + line).prefetch()
 
     def _prefetch_next_results(self, rows: Sequence[Position]) -> None:

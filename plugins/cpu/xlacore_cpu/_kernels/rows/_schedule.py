@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from xlacore_cpu._kernels.llvm import MAX_STRIDE_TO_SHUFFLE, Target
+from xlacore_cpu._kernels.llvm import CACHE_LINE, MAX_STRIDE_TO_SHUFFLE, Target
 from xlacore_cpu._kernels.loops import (
     Axis,
     Index,
@@ -42,7 +42,7 @@ BYTES_AHEAD = 4096
 BYTES_IN_AN_INSTRUCTION = 2.75
 """What memory delivers in the time of one."""
 MAX_BYTES_IN_A_SHORT_ROW = 512
-COST_OF_MANY_STREAMS = 1.4
+COST_OF_MANY_STREAMS = 2.0
 """Memory delivers one long row at a time so much faster than several side by side."""
 
 
@@ -218,6 +218,17 @@ class Schedule:
         is_short = self.sums_lanes and length * stream.dtype.itemsize <= 2 * BYTES_AHEAD
         is_block = is_short and len(rows) == 1 and stream.index.stride(rows[0]) == length
         return self.steps[rows[0]] if is_block else 1
+
+    def needs_prefetching(self, stream: Node) -> bool:
+        """A light loop that loads half a cache line at a time gets its rows faster unasked."""
+        is_in_order = self.sums_lanes and not self._rows_side_by_side(stream, self.steps)
+        first, *others = self.reductions
+        is_light = not (others or first.data.finds_place) and all(
+            cost_of(node.op) == 1 for node in walk(first.operands)
+        )
+        return not (
+            is_in_order and is_light and 2 * self.lanes * stream.dtype.itemsize == CACHE_LINE
+        )
 
     def prefetch_distance(self, stream: Node) -> int:
         """Return how many elements ahead to fetch. The processor alone is slow to follow rows."""

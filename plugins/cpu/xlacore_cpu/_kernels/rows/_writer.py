@@ -246,7 +246,7 @@ class _Writer:
 
     def _prefetch(self, points: Sequence[Point]) -> None:
         plan = self.plan
-        for node in plan.streams:
+        for node in filter(plan.needs_prefetching, plan.streams):
             view, line = self.evaluate.view(node), CACHE_LINE // node.dtype.itemsize
             addresses = [view.address(point.at) for point in points]
             if (rows := plan.rows_in_a_block(node)) > 1:
