@@ -226,9 +226,8 @@ class Schedule:
         is_light = not (others or first.data.finds_place) and all(
             cost_of(node.op) == 1 for node in walk(first.operands)
         )
-        return not (
-            is_in_order and is_light and 2 * self.lanes * stream.dtype.itemsize == CACHE_LINE
-        )
+        is_half_a_line = 2 * self.lanes * stream.dtype.itemsize == CACHE_LINE
+        return not (is_in_order and is_light and is_half_a_line)
 
     def prefetch_distance(self, stream: Node) -> int:
         """Return how many elements ahead to fetch. The processor alone is slow to follow rows."""
