@@ -1,6 +1,9 @@
 """Loops and runs of small ops must be compiled whole on cpu, and give what they gave."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -210,6 +213,35 @@ def test_a_loop_may_read_a_large_constant(source, tmp_path):
         return loop(b, nested_rows if source == "carried" else add_a_row, x, rows, steps=80)
 
     optimized(build(program, x), [x], tmp_path)
+
+
+STACKING = """
+import os, jax, numpy as np, xlacore as xc
+
+def step(state, x):
+    state = jax.numpy.tanh(state + x)
+    return state, (state * 2, state.sum() - x, x * x, jax.numpy.exp(state) / state.max())
+
+xs = np.linspace(0, 1, 2**17, dtype="f4").reshape(-1, 8)
+program = xc.loads(jax.jit(lambda xs: jax.lax.scan(step, xs[0], xs)[1]).lower(xs).as_text())
+results = program.Compile(backend="cpu")(xs)
+os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+np.testing.assert_allclose(results, jax.lax.scan(step, xs[0], xs)[1], 1e-5, 1e-5)
+"""
+
+
+@pytest.mark.slow
+def test_a_loop_that_stacks_several_large_results_is_compiled_whole():
+    """XLA may still decline, which only its log shows."""
+    logging = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "thunk_emitter=2"}
+    ended = subprocess.run(
+        [sys.executable, "-c", STACKING],
+        env={**os.environ, **logging, "XLACORE_CACHE": "off"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "independent kernels" not in ended.stderr
 
 
 def test_short_programs_are_left_alone():

@@ -21,18 +21,26 @@ from xlacore.passes._decompose import (
     sort_by_ranking,
     top_k_by_ranking,
 )
-from xlacore.passes._engine import Replacement, Rewriter, Uses, rewrites
+from xlacore.passes._engine import Op, Replacement, Rewriter, Uses, rewrites
 from xlacore.passes._simplify import canonicalize, inline_calls
+from xlacore.passes._xla._cpu_tuning._hints import NOT_INLINED, hinted_call
 from xlacore.passes._xla._cpu_tuning._outlining_limits import (
     MAX_UNROLLED_TERMS,
     is_matrix_times_vector,
 )
 from xlacore.passes._xla._cpu_tuning._powers import expand_powers
 from xlacore.passes._xla._cpu_tuning._random import unrolled_rounds
-from xlacore.passes._xla._fusion import FUSIBLE_OPS, materialize, recomputed_values, stored_operands
+from xlacore.passes._xla._fusion import (
+    FUSIBLE_OPS,
+    bytes_of,
+    materialize,
+    recomputed_values,
+    stored_operands,
+)
 
 MAX_REDUCED_MULTIPLIES = 512  # LLVM unrolls a reduction of up to about this size
 MIN_UNFUSED_MATRIX = 128
+MIN_LARGE_BYTES = 2**16
 MAX_SELECTED_ELEMENTS = 64
 MAX_RECOMPUTED_DEPTH = 16
 MAX_SLICES = 8
@@ -49,7 +57,7 @@ def expand_outlined(function: Function) -> Function:
     if unrolled is not module or "stablehlo.sort" in module.op_names:
         module = canonicalize(unrolled)
     module = _expand(_unroll_arg_reductions(module))
-    return _store_shared_values(module).main
+    return _call_large_updates(_store_shared_values(module)).main
 
 
 def expand_dots_of(function: Function) -> Function:
@@ -157,6 +165,25 @@ def _unroll_arg_reductions(op: Operation, emit: Rewriter) -> Replacement:
 
 
 _expand_dot_alone = rewrites("dot_general")(_expand_dot)
+
+
+def _is_large_update(op: Operation) -> bool:
+    return op.name == "stablehlo.dynamic_update_slice" and bytes_of(*op.results) >= MIN_LARGE_BYTES
+
+
+def _would_be_refused(module: Module) -> bool:
+    is_refused = jaxlib_has_quirk("kernels_refuse_independent_updates")
+    return is_refused and sum(map(_is_large_update, module.walk())) > 1
+
+
+@rewrites(Op("dynamic_update_slice", where=_is_large_update), when=_would_be_refused)
+def _call_large_updates(op: Operation, emit: Rewriter) -> Replacement:
+    """Put each in a function of its own, where XLA does not see that threads could share them."""
+    inner, arguments = Emitter(op.location), [Value(value.type) for value in op.operands]
+    update = Function("update", inner.region(arguments, [inner(op.name, *arguments)]))
+    call = hinted_call(update, op.operands, [Value(op.results[0].type)], NOT_INLINED, op.location)
+    emit.operations.append(call)
+    return call.results
 
 
 def _store_shared_values(module: Module) -> Module:

@@ -4,7 +4,7 @@ XLA's runtime otherwise calls each op separately, which costs more than a small 
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from xlacore.ir import (
     live_operations,
 )
 from xlacore.passes._decompose import can_expand_linalg
+from xlacore.passes._xla._cpu_tuning._hints import COMPILED_WHOLE, HINTS, NOT_INLINED, hinted_call
 from xlacore.passes._xla._cpu_tuning._outlined_bodies import expand_dots_of, expand_outlined
 from xlacore.passes._xla._cpu_tuning._outlining_limits import (
     MAX_ELEMENTS,
@@ -41,10 +42,6 @@ MAX_ELEMENTS_IN_A_RUN = 256
 MAX_ELEMENTS_OUTSIDE = 2**16
 MAX_REPEATS = 6
 MAX_CONSTANT_DEPTH = 8
-
-_HINTS = "mhlo.frontend_attributes"
-_NOT_INLINED = MappingProxyType({"inlineable": "false"})
-_COMPILED_WHOLE = MappingProxyType({**_NOT_INLINED, "xla_cpu_small_call": "true"})
 
 
 class LoopReport(NamedTuple):
@@ -75,7 +72,7 @@ def _is_mostly_outlined(region: Region, seen: set[Region]) -> bool:
     """Whether outside the outlined functions there is no loop, and no large array is computed."""
     seen.add(region)
     for op in region.operations:
-        if op.attributes.get(_HINTS) is _COMPILED_WHOLE:
+        if op.attributes.get(HINTS) is COMPILED_WHOLE:
             continue
         sizes = (value.type.size for value in op.operands + op.results)
         if op.name == "stablehlo.while" or max(sizes, default=0) > MAX_ELEMENTS_OUTSIDE:
@@ -244,29 +241,16 @@ class _Outliner:
         returned = emit.inline(whole, (), dict(zip(inputs, arguments, strict=True)))
         if not in_loop and self._is_repetitive(group):
             plain = expand_dots_of(Function("small_ops", emit.region(arguments, returned)))
-            return [_call(plain, inputs, results, NO_ATTRIBUTES, group[0].location)]
+            return [hinted_call(plain, inputs, results, NO_ATTRIBUTES, group[0].location)]
         if len(returned) == 1:  # XLA fails if threads would share the last op
             returned = *returned, emit.constant(0, np.int32)
             results = *results, Value(returned[1].type)
         body = expand_outlined(Function("outlined_body", emit.region(arguments, returned)))
-        return [_call(_wrapped(body), inputs, results, _COMPILED_WHOLE, group[0].location)]
+        return [hinted_call(_wrapped(body), inputs, results, COMPILED_WHOLE, group[0].location)]
 
 
 def _wrapped(body: Function) -> Function:
     """Pass every argument on to `body`, since XLA aborts if this function leaves one unused."""
     arguments = tuple(map(Value, body.body.argument_types))
-    call = _call(body, arguments, list(map(Value, body.body.result_types)), _NOT_INLINED)
+    call = hinted_call(body, arguments, list(map(Value, body.body.result_types)), NOT_INLINED)
     return Function("outlined", Region(arguments, (call,), call.results))
-
-
-def _call(
-    callee: Function,
-    operands: Sequence[Value],
-    results: Sequence[Value],
-    hints: Mapping[str, str],
-    location: Location | None = None,
-) -> Operation:
-    attributes = {"callee": callee, _HINTS: hints}
-    return Operation(
-        "func.call", tuple(operands), tuple(results), MappingProxyType(attributes), (), location
-    )
