@@ -219,7 +219,8 @@ STACKING = """
 import os, jax, numpy as np, xlacore as xc
 
 def step(state, x):
-    state = jax.numpy.tanh(state + x)
+    for _ in range(4):
+        state = jax.numpy.tanh(state / 2 + x - state.min() / 4)
     return state, (state * 2, state.sum() - x, x * x, jax.numpy.exp(state) / state.max())
 
 xs = np.linspace(0, 1, 2**17, dtype="f4").reshape(-1, 8)

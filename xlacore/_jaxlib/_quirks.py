@@ -42,8 +42,8 @@ QUIRKS = {
     "kernels_lack_scatter": _Releases(fixed=(0, 12, 1)),
     # In such a loop a reduction of several arrays, such as an argmax, is not vectorised.
     "kernels_reduce_tuples_slowly": _Releases(fixed=(0, 12, 1)),
-    # Such a loop runs op by op after all if two independent ops in it write to large arrays.
-    "kernels_refuse_independent_updates": _Releases(since=(0, 12, 2)),
+    # Such a loop runs op by op after all if two independent ops in it touch large arrays.
+    "kernels_refuse_independent_accesses": _Releases(since=(0, 12, 2)),
     # In such a loop an update of part of an array writes the whole array anew.
     "kernels_rewrite_updated_arrays": _Releases(since=(0, 11, 1), fixed=(0, 11, 2)),
     # StableHLO has no exp2, fma or log2.

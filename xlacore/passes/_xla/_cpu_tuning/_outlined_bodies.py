@@ -1,11 +1,22 @@
 """Rewriting the body of an outlined function, so that nothing in it needs XLA's runtime."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from xlacore._jaxlib import jaxlib_has_quirk
-from xlacore.ir import Emitter, Function, Module, Operation, Value, flat_tree
+from xlacore.ir import (
+    Emitter,
+    Function,
+    Module,
+    Operation,
+    Region,
+    Trait,
+    Value,
+    flat_tree,
+    op_names_with,
+)
 from xlacore.ir import tensor as xp
 from xlacore.passes._analysis import trip_count
 from xlacore.passes._decompose import (
@@ -41,11 +52,15 @@ from xlacore.passes._xla._fusion import (
 MAX_REDUCED_MULTIPLIES = 512  # LLVM unrolls a reduction of up to about this size
 MIN_UNFUSED_MATRIX = 128
 MIN_LARGE_BYTES = 2**16
+MIN_OPS_FOR_CALLS = 24
 MAX_SELECTED_ELEMENTS = 64
 MAX_RECOMPUTED_DEPTH = 16
 MAX_SLICES = 8
 MIN_LANES = 4
 MAX_UNROLLED_STEPS = 8
+
+_ACCESSES = ("dynamic_slice", "dynamic_update_slice", "gather")
+_FREE = {"stablehlo.constant", *op_names_with(Trait.VIEW)}
 
 
 def expand_outlined(function: Function) -> Function:
@@ -57,7 +72,7 @@ def expand_outlined(function: Function) -> Function:
     if unrolled is not module or "stablehlo.sort" in module.op_names:
         module = canonicalize(unrolled)
     module = _expand(_unroll_arg_reductions(module))
-    return _call_large_updates(_store_shared_values(module)).main
+    return _call_large_accesses(_store_shared_values(module)).main
 
 
 def expand_dots_of(function: Function) -> Function:
@@ -167,21 +182,24 @@ def _unroll_arg_reductions(op: Operation, emit: Rewriter) -> Replacement:
 _expand_dot_alone = rewrites("dot_general")(_expand_dot)
 
 
-def _is_large_update(op: Operation) -> bool:
-    return op.name == "stablehlo.dynamic_update_slice" and bytes_of(*op.results) >= MIN_LARGE_BYTES
+def _may_be_refused(module: Module) -> bool:
+    """XLA accepts any loop of a few fusions, where the calls would cost a fifth of the time."""
+    is_long = sum(op.name not in _FREE for op in module.walk()) >= MIN_OPS_FOR_CALLS
+    return is_long and jaxlib_has_quirk("kernels_refuse_independent_accesses")
 
 
-def _would_be_refused(module: Module) -> bool:
-    is_refused = jaxlib_has_quirk("kernels_refuse_independent_updates")
-    return is_refused and sum(map(_is_large_update, module.walk())) > 1
-
-
-@rewrites(Op("dynamic_update_slice", where=_is_large_update), when=_would_be_refused)
-def _call_large_updates(op: Operation, emit: Rewriter) -> Replacement:
+@rewrites(
+    Op(_ACCESSES, where=lambda op: bytes_of(op.operands[0]) >= MIN_LARGE_BYTES),
+    when=_may_be_refused,
+)
+def _call_large_accesses(op: Operation, emit: Rewriter) -> Replacement:
     """Put each in a function of its own, where XLA does not see that threads could share them."""
-    inner, arguments = Emitter(op.location), [Value(value.type) for value in op.operands]
-    update = Function("update", inner.region(arguments, [inner(op.name, *arguments)]))
-    call = hinted_call(update, op.operands, [Value(op.results[0].type)], NOT_INLINED, op.location)
+    arguments, results = (tuple(Value(x.type) for x in own) for own in (op.operands, op.results))
+    alone = dataclasses.replace(op, operands=arguments, results=results)
+    access = Function("access", Region(arguments, (alone,), results))
+    call = hinted_call(
+        access, op.operands, [Value(x.type) for x in results], NOT_INLINED, op.location
+    )
     emit.operations.append(call)
     return call.results
 
