@@ -187,7 +187,7 @@ def test_random_ops_give_the_same_when_written_out(name, formula, applies):
         d, style = Generator(seed), ["ordinary", "out_of_range", "limits"][seed % 3]
         dtype = np.dtype(d.rng.choice(["f4", "f8", "i4", "u1"]))
         # The terms of a scatter's sum and of a product are whole numbers in each of these styles.
-        scope = Scope({"operands": "arguments"}, d.sizes(d.rng.randint(1, 3), 5), 0, 16, 0.3, style)
+        scope = Scope({"operands": "argument"}, d.sizes(d.rng.randint(1, 3), 5), 0, 16, 0.3, style)
         op = Form(d, name, dtype, scope).op
         if applies(op):
             results = op.results

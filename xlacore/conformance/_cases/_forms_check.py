@@ -97,9 +97,10 @@ class FormsCheck(ProgramCheck):
         self, backend: Backend, declared: Sequence[Accuracy], errors: list[float]
     ) -> Iterator[Mismatch]:
         executable, body = backend.compile(self.program.module), self.program.module.main.body
+        first = self.program.known
         for style in self.styles:
             forms = [form for form in self.forms if style in form.styles or style == self.styles[0]]
-            known, actual = self.program.known | _inputs(forms, style), Values()
+            known, actual = first | _inputs(forms * (style != self.styles[0]), style), Values()
             outputs = execute(backend, executable, [known[value] for value in body.arguments])
             for group, output in zip(self.groups, outputs, strict=True):
                 parts = np.split(output.ravel(), np.cumsum([value.type.size for value in group]))
@@ -117,9 +118,9 @@ class FormsCheck(ProgramCheck):
 
 
 def _judge(form: Form, known: Values, actual: Values, declared: Sequence[Accuracy]) -> Finding:
-    op, values = form.op, evaluate(form.operations[:-1], known)
+    op, values = form.op, evaluate(form.operations[:-1], known, is_exact=True)
     # XLA takes x + 0 for x on every platform, though that differs for -0.
-    may_fold = op.name in op_names("add subtract") and "constant" in form.classes["operands"]
+    may_fold = op.name in op_names("add subtract") and "constant" in str(form.classes)
     operands, results = [values[v] for v in op.operands], [actual[v] for v in op.results]
     problem, error = judge(op, operands, results, declared, signed_zeros=not may_fold)
     shared = [actual[v] for v in form.shared], [values[v] for v in form.shared]

@@ -4,54 +4,66 @@ import collections
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from xlacore.conformance._cases._case import Case
 from xlacore.conformance._cases._forms_check import FormsCheck
 from xlacore.conformance._forms import ELEMENTWISE, FORMS, Covering, Form, Scope, takes
 from xlacore.conformance._oracles import SPECIAL, op_names
-from xlacore.conformance._programs import COMMON_DTYPES, Generator, dtypes
+from xlacore.conformance._programs import COMMON_DTYPES, Generator
 from xlacore.ir import BY_DTYPE, ELEMENTWISE_OP_NAMES, DType
 
 MAX_FORMS_IN_A_PROGRAM = 32
 """A compilation costs far more than an op, but the time of some compilers grows fast with size."""
-IN_TRIPLES = op_names("convolution dot_general gather reduce_window scatter select_and_scatter")
 _COPIES = op_names(
     "broadcast_in_dim concatenate dynamic_slice gather iota pad reshape reverse slice transpose"
 )
 
-_USUAL_DTYPES = dtypes("f32 s32 bf16 f16 f64 s8 u8 s16 s64 u32 pred c64")
-# How many forms the default level has in f32, in s32 and in each other usual dtype, and how many
-# more the full level has in each of all dtypes.
+_SHARES = {"f32": 3, "s32": 2, "bf16": 2, "f16": 2, "c64": 0.5}
+_SHARES |= dict.fromkeys("f64 s8 u8 s16 s64 u32 pred".split(), 1)
+_RARE_SHARE = 0.25
+"""That of the other dtypes, which only the full level has."""
+# How many forms a share is at the default level, and how many more at the full one.
 _COUNTS = {
-    "convolution": (224, 16, 8, 192),
-    "dot_general": (224, 32, 16, 160),
-    "gather": (256, 64, 24, 160),
-    "reduce_window scatter": (160, 32, 10, 160),
-    "reduce": (192, 64, 24, 64),
-    "select_and_scatter": (32, 8, 2, 128),
-    "concatenate dynamic_slice pad slice transpose": (96, 24, 16, 64),
-    "broadcast_in_dim dynamic_update_slice sort": (56, 16, 8, 64),
-    "chlo.top_k iota reshape reverse": (32, 8, 5, 40),
-    "add compare divide multiply power select": (96, 48, 16, 96),
-    "clamp convert maximum minimum remainder subtract": (64, 32, 16, 96),
-    "and atan2 or shift_left shift_right_arithmetic shift_right_logical xor": (32, 32, 8, 96),
-    "abs chlo.erf exponential floor log logistic negate rsqrt sign sine sqrt tanh": (24, 8, 8, 32),
-    "round_nearest_even xlacore.gelu": (16, 0, 4, 32),
-    "cholesky triangular_solve": (10, 0, 2, 48),
-    "fft": (0, 0, 32, 64),
-    "xlacore.attention xlacore.layer_norm xlacore.rms_norm xlacore.softmax": (16, 0, 3, 48),
-    f"get_dimension_size map {' '.join(SPECIAL)}": (0, 0, 0, 12),  # rare, or slow to compile
+    "dot_general reduce": (36, 64),
+    "convolution": (32, 56),
+    "gather": (26, 48),
+    "reduce_window": (20, 32),
+    "scatter": (18, 32),
+    "concatenate convert": (24, 40),
+    "add broadcast_in_dim compare divide multiply pad power select slice transpose": (16, 32),
+    "dynamic_slice dynamic_update_slice sort": (14, 24),
+    "clamp maximum minimum remainder subtract": (12, 20),
+    "chlo.top_k reshape reverse": (8, 16),
+    "and atan2 shift_left shift_right_arithmetic shift_right_logical xor": (8, 10),
+    "abs chlo.erf exponential floor log logistic negate rsqrt sign sine sqrt tanh": (7, 10),
+    "round_nearest_even": (7, 10),
+    "select_and_scatter": (5, 10),
+    "fft": (32, 32),
+    "iota or xlacore.gelu": (3, 4),
+    "xlacore.attention xlacore.layer_norm xlacore.rms_norm xlacore.softmax": (3, 5),
+    "cholesky triangular_solve": (1, 2),
+    f"get_dimension_size map {' '.join(SPECIAL)}": (0, 1),  # rare, or slow to compile
 }
-_USUAL_COUNTS = (8, 8, 0, 32)
+_USUAL_COUNTS = (2, 2)
+_SIZED_BY_THE_OP = op_names("cholesky triangular_solve xlacore.attention")
+_LARGE = (Scope(max_elements=2**17, min_elements=2**16), Scope(long=65537), Scope(long=65568))
+_STYLES_OF_A_LARGE_FORM = 3
 
 
 def schedule(name: str) -> Iterator[tuple[DType, int, bool]]:
     """Yield the dtype and the count of forms of each case of an op, and if only `full` has it."""
-    *counts, more = next((n for key, n in _COUNTS.items() if name in op_names(key)), _USUAL_COUNTS)
-    totals = [(dtype, counts[min(index, 2)], False) for index, dtype in enumerate(_USUAL_DTYPES)]
-    for dtype, total, is_full in totals + [(dtype, more, True) for dtype in COMMON_DTYPES]:
-        parts = math.ceil(total / MAX_FORMS_IN_A_PROGRAM) * takes(name, dtype)
-        yield from [(dtype, total // max(parts, 1), is_full)] * parts
+    usual, more = next((n for key, n in _COUNTS.items() if name in op_names(key)), (0, 0))
+    shares = [(dtype, _SHARES.get(BY_DTYPE[dtype].name, 0)) for dtype in COMMON_DTYPES]
+    shares.sort(key=lambda pair: -pair[1])
+    totals = [(dtype, share * usual, False) for dtype, share in shares]
+    if not more:  # an op that few programs use
+        usual, more = _USUAL_COUNTS
+        totals = [(dtype, share * usual, False) for dtype, share in shares[:2]]
+    totals += [(dtype, (share or _RARE_SHARE) * more, True) for dtype, share in shares]
+    for dtype, total, is_full in totals:
+        parts = math.ceil(total / MAX_FORMS_IN_A_PROGRAM) * (takes(name, dtype) and total >= 1)
+        yield from [(dtype, int(total / max(parts, 1)), is_full)] * parts
 
 
 @functools.cache
@@ -59,20 +71,29 @@ class Plan:
     """The forms of an op, in order. Each covers what the ones before it left."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._chosen = name, list[Scope]()
+        self._name, self._covering = name, Covering()
+        self._classes: list[dict[str, str]] = []
         self.dtypes = [dtype for dtype, count, _ in schedule(name) for _ in range(count)]
-        self.covering = Covering(3 if name in IN_TRIPLES else 2)
+
+    def classes(self, index: int) -> dict[str, str]:
+        while (earlier := len(self._classes)) <= index:
+            plainness = (0, 0.4, 0, 0, 0.8)[earlier % 5] * (self._name not in ELEMENTWISE)
+            sketch = self._built(earlier, self._covering, plainness=plainness, is_sketch=True)
+            self._classes.append({key: str(own) for key, own in sketch.classes.items()})
+        return self._classes[index]
 
     def form(self, index: int) -> Form:
-        while (earlier := len(self._chosen)) <= index:
-            plainness = (0, 0.5, 0, 0.8)[earlier % 4] * (self._name not in ELEMENTWISE)
-            classes = self._built(earlier, Scope(plainness=plainness), self.covering).classes
-            self._chosen.append(Scope({key: str(own) for key, own in classes.items()}))
-        return self._built(index, self._chosen[index])
+        form = self._built(index, None, limits=self.classes(index))
+        if form.is_large:  # its values take longer than its compilation
+            others = form.g.shuffled(sorted(form.styles - {"ordinary"}))
+            form.styles = {"ordinary", *others[: _STYLES_OF_A_LARGE_FORM - 1]}
+        return form
 
-    def _built(self, index: int, scope: Scope, covering: Covering | None = None) -> Form:
+    def _built(self, index: int, covering: Covering | None, **options: Any) -> Form:
+        is_large = index % 9 == 5 and self._name not in _SIZED_BY_THE_OP
+        scope = _LARGE[index // 9 % len(_LARGE)] if is_large else Scope()
         g = Generator(f"{self._name} {index}")
-        return Form(g, self._name, self.dtypes[index], scope, covering)
+        return Form(g, self._name, self.dtypes[index], scope._replace(**options), covering)
 
 
 def cases() -> Iterator[Case]:

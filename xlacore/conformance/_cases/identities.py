@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +52,20 @@ def _converting(x: Tensor, y: Tensor) -> Results:
     return [small.astype(np.int32).astype(x.dtype), x.astype(bool).astype(x.dtype)]
 
 
+def _bounding(x: Tensor, y: Tensor) -> Results:
+    """Apply every pair of the exact functions that a compiler merges or cancels."""
+
+    def clamp(low: int, high: int) -> Callable[[Tensor], Tensor]:
+        return lambda x: xp.full_like(x, low).apply("clamp", x, xp.full_like(x, high))
+
+    steps: list[Any] = [operator.neg, abs, xp.sign, clamp(-1, 1), clamp(2, 3), clamp(3, 2)]
+    steps += [lambda x: xp.maximum(x, 0), lambda x: xp.minimum(x, -1), lambda x: xp.maximum(x, y)]
+    steps += [lambda x: xp.where(~(x < y), x, y), lambda x: y - x]
+    for narrow in (xp.float16, xp.bfloat16) if x.type.kind == "float" else ():
+        steps.append(lambda x, narrow=narrow: x.astype(narrow).astype(x.dtype))
+    return [xp.stack([second(first(x)) for second in steps], axis=1) for first in steps]
+
+
 def _by_constants(x: Tensor, y: Tensor) -> Results:
     """Divide by constants. A compiler shifts or multiplies instead, which rounds down."""
     pairs = itertools.product(("divide", "remainder"), (2, 8, 3, 7, 100))
@@ -68,6 +84,7 @@ _EXPRESSIONS: Sequence[tuple[Expressions, str]] = [
     (_comparing, "f32 f64 bf16"),
     (_undoing, "f32"),
     (_converting, "f32 f64"),
+    (_bounding, "f32 s32"),
     (_by_constants, "s8 s32 s64 u8 u32"),
     (_wrapping, "s32 s64 u32"),
 ]
@@ -94,6 +111,7 @@ def _check(expressions: Expressions, dtype: DType) -> GoldenCheck:
         program = g.program([result.value for result in results])
         values = evaluate(program.module.main.body.operations, program.known)
         expected = [values[result.value] for result in results]
-        is_normal = ~np.logical_or.reduce([is_subnormal(array) for array in expected])
+        rows = (is_subnormal(array).reshape(len(array), -1) for array in expected)
+        is_normal = ~np.concatenate(list(rows), 1).any(1)
         operands = [operand[is_normal] for operand in operands]
     return GoldenCheck(program, expected, Tolerance(2 * is_float, signed_zeros=False))

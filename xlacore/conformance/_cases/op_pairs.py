@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -130,6 +131,51 @@ def _epilogues(g: Generator, dtype: DType) -> Results:
     yield (stacks[0] @ stacks[1]).transpose(2, 0, 1)
 
 
+def _image(g: Generator, dtype: DType) -> Tensor:
+    return g.whole(dtype, 2, 8, 8, 8)
+
+
+def _filtered(g: Generator, dtype: DType, groups: int, **attrs: Any) -> Tensor:
+    weights = g.whole(dtype, 3, 3, 8 // groups, 8)
+    attrs |= {"padding": [(1, 1)] * 2, "feature_group_count": groups}
+    return ops.convolve(_image(g, dtype), weights, **attrs)
+
+
+_HEADS: dict[str, Callable[[Generator, DType], Tensor]] = {
+    "dot": lambda g, dtype: g.whole(dtype, 16, 16) @ g.whole(dtype, 16, 16).T,
+    "batched_dot": lambda g, dtype: g.whole(dtype, 8, 8, 8) @ g.whole(dtype, 8, 8, 8),
+    "linear": lambda g, dtype: ops.dot(g.whole(dtype, 8, 1, 9), g.whole(dtype, 9, 8), ([2], [0])),
+    "convolution": functools.partial(_filtered, groups=1, window_strides=(2, 1)),
+    "groups": functools.partial(_filtered, groups=2),
+    "depthwise": functools.partial(_filtered, groups=8),
+    "pool": lambda g, dtype: ops.pool(_image(g, dtype) - 1, "maximum", (1, 2, 1, 1)),
+    "sum": lambda g, dtype: ops.reduce(_image(g, dtype), "add", 2),
+}
+
+
+def _layers(g: Generator, dtype: DType, head: Callable[[Generator, DType], Tensor]) -> Results:
+    """Follow a kind of layer by each epilogue that a library may take into its call."""
+
+    def bias(x: Tensor, axis: int = -1) -> Tensor:
+        return ops.broadcast_in_dim(_like(g, x, x.shape[axis]), x.shape, axis % x.ndim)
+
+    tails: list[Callable[[Tensor], Tensor]] = [
+        lambda x: bias(x, -2) + x,
+        lambda x: (x + bias(x)) * 0.25,
+        lambda x: (x - bias(x)) * bias(x) + bias(x),
+        lambda x: xp.maximum(x + bias(x) + _like(g, x, *x.shape), 0),
+        lambda x: xp.minimum(xp.maximum(x / -2, 0), 6),
+        lambda x: xp.maximum(x, 0) + x,
+        lambda x: xp.where(x > 0, x, x * 0.5),
+        lambda x: x.mT + bias(x.mT),
+    ]
+    return [tail(head(g, dtype)) for tail in tails]
+
+
+for _name, _head in _HEADS.items():
+    cases.measure(COMBINED, "f32 f16", f"epilogues_of_{_name}", head=_head)(_layers)
+
+
 @cases.measure(COMBINED, "f32 s32 f64", "compositions")
 def _compositions(g: Generator, dtype: DType) -> Results:
     """Apply two ops of one kind, which a compiler folds into one."""
@@ -150,6 +196,11 @@ def _compositions(g: Generator, dtype: DType) -> Results:
     yield g.whole(dtype, 12, 12, 12).sum(1).sum(1)
     yield xp.broadcast_to(g.whole(dtype, 12), (5, 12)).sum(0)
     yield ops.dynamic_slice(x, [g.index(i) for i in (20, -3, 2)], (6, 6, 6))[2:5]
+    for outer, inner in ((1, 99), (99, 1), (-5, 2), (3, -5)):  # each start is clamped by itself
+        row, i, j = g.varied(dtype, 20), [g.index(outer)], [g.index(inner)]
+        yield ops.dynamic_slice(ops.dynamic_slice(row, i, [8]), j, [3])
+        part = ops.update_slice(ops.dynamic_slice(row, i, [8]), j, g.varied(dtype, 3))
+        yield ops.update_slice(row, i, part)
 
 
 @cases.measure(COMBINED, "f32 s32", "near_twins")

@@ -25,7 +25,7 @@ def _add(variant: str, labels: str, names: str, *texts: str, optional: str = "")
     """
     limits = dict(item.split("=") for text in texts for item in text.split(", "))
     if not (is_extended := "elements" in limits):
-        limits |= {"operands": "arguments", "fill": "argument", "starts": "argument"}
+        limits |= {"operands": "argument", "fill": "argument", "starts": "argument"}
     for name in sorted(op_names(labels)):
         for own in (own for own in f"{names} {optional}".split() if takes(name, dtypes(own)[0])):
             make = functools.partial(_check, name, own, variant, limits)
@@ -36,7 +36,7 @@ def _add(variant: str, labels: str, names: str, *texts: str, optional: str = "")
 def _check(
     name: str, dtype: str, variant: str, limits: dict[str, str], device: Capabilities | None = None
 ) -> FormsCheck:
-    forms, covering = list[Form](), None if device else Covering(2)
+    forms, covering = list[Form](), None if device else Covering()
     shapes = [_numbers(own.split("x")) or None for own in limits.get("shapes", "").split("|")]
     count, long, most = _numbers(map(limits.get, ("count", "long", "elements"), ("3", "0", "256")))
     turns = itertools.cycle(itertools.product(*(own.split("&") for own in limits.values())))
@@ -118,7 +118,7 @@ _EVERY_EDGE = "|".join(str(2**power + step) for power in range(4, 17) for step i
 for _label, _name in (("add", "f32"), ("multiply", "s32")):
     _add("every_edge", _label, _name, f"elements=0, shapes={_EVERY_EDGE}, count=39")
     _add("millions", _label, _name, "elements=0, shapes=2049x2051|66001x3, count=2")
-_OVER_22_BITS = "elements=0, shapes=4195331, count=1, operands=arguments"
+_OVER_22_BITS = "elements=0, shapes=4195331, count=1, operands=argument"
 _add("millions", "exponential negate select", "f32", _OVER_22_BITS)
 _CONVERSIONS = {"bf16": "f32", "s32": "f32 s8", "pred": "f32", "f32": "bf16 s32 pred"}
 for _target, _names in _CONVERSIONS.items():
@@ -135,18 +135,22 @@ for _variant, _text in (("edges", _EDGES), ("many_lines", _LONG), ("millions", _
     _add(_variant, "chlo.top_k", "f32", _text)
 _add("many_axes", "reduce", _BOTH, _EDGES, "axes=alternate|leading|trailing, rank=3|4|6")
 _LONG_ROWS = "long=4099, long axis=reduced, reducer=maximum&add&minimum, values=not_finite, count=3"
-_add("not_finite_in_long_rows", "reduce", "f32 bf16 f64", _LONG, _LONG_ROWS, "operands=arguments")
+_add("not_finite_in_long_rows", "reduce", "f32 bf16 f64", _LONG, _LONG_ROWS, "operands=argument")
+_EXTREMES = "reducer=maximum&argmax&minimum, long axis=reduced|along, values=ordinary|ties|limits"
+_add("extremes_of_long_rows", "reduce", "f32 bf16 f16 s32", _LONG, _EXTREMES, "count=3")
 _add("long_columns", "reduce", _BOTH, _LONG, _LONG_ROWS, "long=66001, rank=2, axes=first")
 _add("not_finite_in_long_rows", "sort", "f32", _LONG, "order=TOTALORDER, values=limits, count=2")
 _DUPLICATES = "combiner=add&maximum, promise=none|sorted, values=ordinary|ties, long axis=indices"
 _add("duplicates", "scatter", "f32 s32 f64 s8", _LONG, _DUPLICATES, "long=4099, axes of indices=1")
+_INTO_ZEROS = "x=constant 0, combiner=add, arrays=1, values=ordinary|ties, elements=4096, count=4"
+_add("into_zeros", "scatter", "f32 bf16 f16 s32", _INTO_ZEROS)
 
 _IMAGES = f"{_EDGES}, {_TILES}|2^n, rank=4, batch=1|few, before=1|few, count=4"
 _POOL = "reducer=maximum&add&minimum, window=2|3, base dilation=1, window dilation=1"
 _add("edges", "reduce_window", "f32 s32 bf16", _IMAGES, "reducer=maximum&add&minimum, count=6")
 _add("edges", "select_and_scatter", _BOTH, _IMAGES)
 _add("millions", "reduce_window", "f32", _MILLIONS, _POOL)
-_POOL += ", padding=none&same, arrays=1, operands=arguments, values=not_finite, elements=4096"
+_POOL += ", padding=none&same, arrays=1, operands=argument, values=not_finite, elements=4096"
 _add("not_finite_in_pools", "reduce_window", "f32 bf16 f16 f64", _POOL, "count=6")
 _add("long_axes", "reduce_window xlacore.softmax xlacore.layer_norm xlacore.rms_norm", "f32", _LONG)
 
@@ -166,6 +170,14 @@ for _variant, _text in {
     _add(
         f"{_variant}_features_first", "convolution", "f32", _IMAGES, _text, "layout=features first"
     )
+# Libraries have a kernel for each of the layers that networks are made of, so each gets a form.
+_LAYERS = "rank=4, batch=1|few, base dilation=1, window dilation=1, elements=16384, size=odd|2^n"
+_FILTERS = "groups=none&depthwise, strides=1&2, padding=none&1&same, window=3&1&5, count=36"
+_FILTERS += ", features=2^n|past 2^n, reversed axes=0, layout=features last|features first"
+_add("layers", "convolution", "f32 f16", _LAYERS, _FILTERS, "operands=argument|constant")
+_POOLED = "reducer=maximum&add, x=argument&pad, strides=1&2, padding=none&1&high, window=2|3"
+_POOLED += ", window axes=2, window place=last|before the last, arrays=1, start=constant, count=24"
+_add("layers", "reduce_window", "f32 f16", _LAYERS, _POOLED)
 _add("millions", "convolution", "f32", _LONG, "rank=3|4, groups=none")
 _add("edges", "cholesky triangular_solve", "f32 f64", "shapes=1x33|2x130|257x3, elements=65536")
 _add(

@@ -1,60 +1,40 @@
 """Choosing the classes of one form after another, so that few forms cover their combinations."""
 
-import collections
-import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 Class = tuple[str, Hashable]
 """What is chosen and how, such as ``("padding", "negative")``."""
-Start = tuple[Class, ...]
 
-_PAIR_WEIGHT = 6
-"""A new pair is worth as much as this many new triples."""
+_WORTH = 2**36 // np.arange(1, 2**12, dtype=np.int64) ** 3
+"""By how often a combination was had. One form may hide a fault, so a repeat is worth a little."""
+_PAIR_WEIGHT = 3
 
 
 class Covering:
-    """Remembers which pairs or triples of classes a form could have had, and which one has had.
+    """Counts how often each pair and each triple of classes was had.
 
     A form offers only the classes that suit its earlier choices, so nothing lists constraints.
     """
 
-    def __init__(self, strength: int) -> None:
-        self._strength = strength
-        # By earlier classes and the name of a later choice.
-        self._offered: dict[Hashable, set[Any]] = collections.defaultdict(set)
-        self._taken: dict[tuple[Start, str], set[Any]] = collections.defaultdict(set)
-        # How many combinations that start with some classes were offered, and how many were had.
-        self._totals, self._done = collections.Counter[Start](), collections.Counter[Start]()
+    def __init__(self) -> None:
+        # By a class and two earlier ones. The number 0 stands for none, which makes it a pair.
+        self._counts = np.zeros((1, 1, 1), np.uint16)
+        self._numbers: dict[Class, int] = {}
 
-    def choose(
-        self, chosen: Mapping[str, Any], name: str, offered: Sequence[Any], allowed: Sequence[Any]
-    ) -> Any:
-        """Return the first of `allowed` that adds the most combinations, now or later."""
-        singles = [(own,) for own in chosen.items()]
-        # The dtype is paired with every class, but a triple may be in any dtype.
-        others = [own for own in chosen.items() if own[0] != "dtype"] * (self._strength > 2)
-        starts = [(), *singles, *itertools.combinations(others, 2)]
-        gains = dict.fromkeys(allowed, 0.0)
-        for start in starts:
-            known, taken = self._offered[start, name], self._taken[start, name]
-            self._totals[start] += len(set(offered) - known)
-            known.update(offered)
-            for option in gains.keys() - taken:
-                gains[option] += _PAIR_WEIGHT if len(start) < 2 else 1
-        for option in gains:
-            gains[option] += 3 * _PAIR_WEIGHT * self._share_left(((name, option),))
-            gains[option] += sum(2 * self._share_left((other, (name, option))) for other in others)
-        best = max(gains, key=gains.__getitem__)
-        for start in starts:
-            self._done[start] += best not in self._taken[start, name]
-            self._taken[start, name].add(best)
-        return best
+    def choose(self, chosen: Mapping[str, Any], name: str, options: Sequence[Any]) -> Any:
+        """Return the first of `options` that adds the most to the classes already `chosen`."""
+        earlier = np.array([0] * _PAIR_WEIGHT + [self._number(own) for own in chosen.items()])
+        rows = [self._number((name, option)) for option in options]
+        if len(self._numbers) >= len(self._counts):
+            self._counts = np.pad(self._counts, (0, len(self._numbers) - len(self._counts) + 32))
+        size, counts = len(self._counts), self._counts.reshape(-1)
+        places = np.add.outer(np.array(rows) * size**2, np.add.outer(earlier * size, earlier).ravel())
+        best = int(_WORTH.take(counts[places], mode="clip").sum(1).argmax())
+        counts[places[best]] += 1
+        return options[best]
 
-    def _share_left(self, start: Start) -> float:
-        return 1 - self._done[start] / (self._totals[start] or 1)
-
-    def count(self, size: int) -> tuple[int, int]:
-        """Return how many combinations of `size` classes were had, and how many were offered."""
-        keys = [key for key in self._taken if len(key[0]) == size - 1]
-        return sum(len(self._taken[k]) for k in keys), sum(len(self._offered[k]) for k in keys)
+    def _number(self, own: Class) -> int:
+        return self._numbers.setdefault(own, len(self._numbers) + 1)

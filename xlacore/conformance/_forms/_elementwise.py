@@ -80,6 +80,8 @@ def _role(name: str, type: TensorType, index: int, arity: int) -> Role:
 
     def draw(g: Generator, type: TensorType, style: str) -> Array:
         pool = _pool(label, type.dtype, index, style in _LIMITS and not is_delicate)
+        if style == "ties":
+            pool = _pool(label, type.dtype, 0, False)[:2]
         # Even a short array gets many different values.
         places = g.numpy_rng().permutation(max(min(type.size, 65521), len(pool))) % len(pool)
         return np.resize(pool[places], type.dims)
@@ -91,7 +93,8 @@ def _role(name: str, type: TensorType, index: int, arity: int) -> Role:
         (low, high), bits = integer_range(type.dtype), type.element.bits
         numbers = (0, 1, -1, 2, 3, 8, -4, 7, bits - 1, bits, low, high)
         shortcuts = list(dict.fromkeys(n for n in numbers if low <= n <= high))
-    return Role(draw, _LIMITS * (not is_delicate), shortcuts if arity > 1 else (), is_delicate)
+    styles = [*_LIMITS * (not is_delicate), *["ties"] * (label == "compare")]
+    return Role(draw, styles, shortcuts if arity > 1 else (), is_delicate)
 
 
 def _elementwise(f: Form) -> None:

@@ -17,7 +17,8 @@ _STYLES = ("ties", "out_of_range")
 
 def _index_dtype(f: Form) -> DType:
     held = list(filter(f.g.device.has_dtype, _INDEX_DTYPES)) or _INDEX_DTYPES
-    return f.among("index dtype", {BY_DTYPE[dtype].name: dtype for dtype in held}, True)
+    names = {BY_DTYPE[dtype].name: dtype for dtype in held}
+    return f.among("index dtype", names, True, rare=list(names)[4:])
 
 
 def _starts(last: int, g: Generator, type: TensorType, style: str) -> Array:
@@ -36,7 +37,9 @@ def _box(f: Form) -> tuple[Ints, list[int], list[Value]]:
     shape, starts = f.any_shape(), []
     sizes, axes = list(shape), f.axes(len(shape))
     part, dtype = f.pick("part", "half", "1", "all but 1", "whole"), _index_dtype(f)
-    way = f.attribute("starts", "argument", "constant", "hard constant", "0 where whole")
+    computed = ["element", "multiply", "narrowing" if dtype.name in ("int32", "uint8") else None]
+    ways = ["argument", "constant", "hard constant", "0 where whole", *filter(None, computed)]
+    way = f.attribute("starts", *ways)
     for axis, n in enumerate(shape):
         size = {"half": n // 2, "all but 1": n - 1, "1": 1}.get(part, n) if axis in axes else n
         sizes[axis] = min(max(size, 1), n)
@@ -92,7 +95,7 @@ class _Windows:
         self._rooms = [self.shape[axis] - self.sizes[axis] for axis in self.mapped]
         self._steps = [self.sizes[axis] for axis in self.mapped]
         self._slots = [min(n, high) // s + 1 for n, s in zip(self._rooms, self._steps, strict=True)]
-        most = max(2 * f.max_elements // math.prod(self.sizes + batch), 1)
+        most = max((2 - f.is_large) * f.max_elements // math.prod(self.sizes + batch), 1)
         most = min(most, math.prod(self._slots)) if self._must_differ else most
         grid = [2] * f.attribute("axes of indices", 1, 0, 2 if most > 1 else None)
         if grid:
@@ -142,13 +145,13 @@ def _gather(f: Form) -> None:
 
 @forms_of
 def _scatter(f: Form) -> None:
-    labels = [f.pick("combiner", "overwrite", *combiners(f.type))]
+    labels = [f.pick("combiner", "overwrite", *combiners(f.type), rare=["and", "or", "xor"])]
     w = _Windows(f, must_differ=labels == ["overwrite"])  # the order of updates is left open
     role = MOVED if labels == ["overwrite"] else folded_by(labels[0], f.type)
     operands = f.values(
         f.operand("x", w.shape, role), w.indices, f.operand("updates", w.dims, role)
     )
-    if f.attribute("arrays", 1, 2) == 2:
+    if f.attribute("arrays", 1, 2, rare=[2]) == 2:
         x, updates = (f.produce(f.operand("", n, TERMS, np.dtype("i4"))) for n in (w.shape, w.dims))
         operands, labels = [operands[0], x, *operands[1:], updates], [*labels, "add"]
     f.g.emit(

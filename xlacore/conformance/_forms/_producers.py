@@ -1,6 +1,7 @@
 """The classes of an operand by where it comes from, which a compiler folds into the op."""
 
 import functools
+import random
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ _WIDER = dict.fromkeys(("pred", "s8", "u8"), "s32") | {
     "f32": "f64",
 }
 _NARROWER = {"s32": "s8 u8 pred", "u32": "u8", "s64": "s32", "f32": "bf16 f16 s8 s32", "f64": "f32"}
+RARE_SOURCES = ("dynamic slice", "gather", "identity", "iota", "reduce")
+_VIEWS = ("reshape", "slice", "strided slice", "transpose")
 
 
 class Operand(NamedTuple):
@@ -26,32 +29,42 @@ class Operand(NamedTuple):
     type: TensorType
     role: Role
 
-    def producers(self) -> list[str]:
+    def sources(self) -> dict[str, list[str]]:
+        """Return the kinds of op that can give this operand, each with its own classes."""
         type, name = self.type, self.type.element.name
-        found = ["constant", *["hard constant"] * bool(self.role.styles)]
-        found += ["narrowing"] * (name in _WIDER)
-        if type.size > 1:
-            found += ["slice", "strided slice", "reverse", "reshape", "concatenate", "gather"]
-            found += ["transpose", "shared transpose"] * (type.rank > 1)
-        if self.role.is_fragile or not type.size:
-            return found
-        found += [f"constant {number}" for number in self.role.shortcuts]
-        found += ["widening"] * (name in _NARROWER)
-        if type.kind == "signed" or (type.kind == "float" and type.element.bits > 8):
-            found += ["negate", "multiply", "shared multiply", "reduce"]
-        found += ["broadcast scalar"] * (type.rank > 0) + ["pad"] * (type.size > 1)
-        found += ["broadcast row", "broadcast column"] * (type.rank > 1)
-        if self.role.shortcuts and type.kind not in ("bool", "complex") and type.rank:
-            found += ["iota"] * (max(type.dims) <= 2 ** (type.element.bits // 2))
-        return found
+        is_free, has_several = not self.role.is_fragile and type.size > 0, type.size > 1
+        is_signed = type.kind == "signed" or (type.kind == "float" and type.element.bits > 8)
+        is_real = type.kind not in ("bool", "complex")
+        holds_indices = is_real and max(type.dims or [0]) <= 2 ** (type.element.bits // 2)
+        is_array, is_matrix = type.rank > 0 and type.size > 0, type.rank > 1 and type.size > 0
+        found = {
+            "argument": ["argument"],
+            "constant": ["constant", *["hard constant"] * bool(self.role.styles)],
+            **{f"constant {n}": [f"constant {n}"] * is_free for n in self.role.shortcuts},
+            "convert": ["narrowing"] * (name in _WIDER) + ["widening"] * (name in _NARROWER) * is_free,
+            "transpose": ["swap", "transpose", "identity transpose"] * is_matrix,
+            "slice": ["slice", "strided slice"] * is_array,
+            "reshape": ["reshape"] * is_array + ["element"] * (type.size > 0),
+            **{own: [own] * is_array for own in ("reverse", "dynamic slice", "gather")},
+            "concatenate": ["concatenate"] * has_several,
+            "pad": ["pad", "crop", "interior pad"] * (has_several and is_free),
+            "broadcast": (["scalar"] * is_array + ["row", "column"] * is_matrix) * is_free,
+            "arithmetic": ["multiply", *["scale", "negate"] * is_signed] * (is_free and is_real),
+            "reduce": ["reduce"] * (is_free and is_signed),
+            "iota": ["iota"] * (is_free and is_array and holds_indices and bool(self.role.shortcuts)),
+            "identity": ["identity"],
+        }
+        return {source: ways for source, ways in found.items() if ways}
 
 
 class Production:
     """Emits the producer of an operand. Its parameters are worked out from what it should give."""
 
-    def __init__(self, g: Generator, operand: Operand, style: str, parameters: dict[Value, Any]):
+    def __init__(
+        self, g: Generator, operand: Operand, style: str, parameters: dict[Value, Any], seed: int
+    ) -> None:
         self.g, self.type, self._style, self._parameters = g, operand.type, style, parameters
-        seed, draw = g.rng.getrandbits(32), operand.role.draw
+        self._rng, draw = random.Random(seed), operand.role.draw
         self._wanted = functools.lru_cache(1)(
             lambda s: draw(Generator(f"{seed} {s}"), self.type, s)
         )
@@ -65,72 +78,107 @@ class Production:
         self._parameters[value] = array
         return value
 
+    def _view(self, derive: Callable[[Array], Any]) -> Value:
+        """Like `_parameter`, but at times itself a view, since compilers fold views of views."""
+        if self._rng.random() > 0.15:
+            return self._parameter(derive)
+        type = self.type.with_dims(derive(self._wanted(self._style)).shape)
+        operand = Operand("", type, Role(lambda g, type, style: derive(self._wanted(style))))
+        inner = Production(self.g, operand, self._style, self._parameters, self._rng.getrandbits(32))
+        return inner.emit(self._rng.choice(_VIEWS[: 3 + (type.rank > 1)]))
+
     def emit(self, producer: str) -> Value:
-        g, given, dims, rank = self.g, self._parameter, self.type.dims, self.type.rank
-        axis = g.rng.choice([a for a in range(rank) if dims[a] > 1] or [0])
-        match producer.removeprefix("shared ").split():
+        g, given, view, rng = self.g, self._parameter, self._view, self._rng
+        dims, rank, dtype = self.type.dims, self.type.rank, self.type.dtype
+        axis = rng.choice([a for a in range(rank) if dims[a] > 1] or [0])
+        match producer.split():
             case ["constant"] | ["hard", "constant"]:
                 return g.constant(self._wanted(self._style))
             case ["constant", text]:
-                (x,) = array_of(
-                    [(int if text.strip("-").isdigit() else float)(text)], self.type.dtype
-                )
-                return g.full(self.type, x) if g.chance(0.7) else g.constant(np.full(dims, x))
-            case ["broadcast", kept]:
-                some = [a for a in range(rank - 1) if g.chance(0.7)] or [0]
+                (x,) = array_of([(int if text.strip("-").isdigit() else float)(text)], dtype)
+                is_broadcast = rng.random() < 0.7
+                return g.full(self.type, x) if is_broadcast else g.constant(np.full(dims, x, dtype))
+            case ["scalar" | "row" | "column" as kept]:
+                some = [a for a in range(rank - 1) if rng.random() < 0.7] or [0]
                 return self._broadcast({"scalar": [], "row": [rank - 1], "column": some}[kept])
-            case ["transpose"]:
-                order = g.shuffled(range(rank))
-                if order == sorted(order) or g.chance():
-                    order = [*range(rank - 2), rank - 1, rank - 2]
-                return g.transpose(given(lambda x: x.transpose(np.argsort(order))), order)
+            case ["swap"] | ["transpose"] | ["identity", "transpose"]:
+                order = list(range(rank))
+                while producer == "transpose" and order == sorted(order):
+                    rng.shuffle(order)
+                order[-2:] = order[-2:][:: -1 if producer == "swap" else 1]
+                x = view(lambda x: x.transpose(np.argsort(order)))
+                return g("transpose", x, permutation=order)
             case ["slice"] | ["strided", "slice"]:
-                step, low = 1 + (producer != "slice"), g.rng.randint(0, 3)
+                step, low = 1 + (producer != "slice"), rng.randint(0, 3)
                 # What the slice skips holds other elements of the operand.
                 places = sum(divmod(np.arange(-low, dims[axis] * step + (low < 2)), step))
-                x = given(lambda x: x.take(places, axis, mode="wrap"))
+                x = view(lambda x: x.take(places, axis, mode="wrap"))
                 return g.slice(x, axis, low, low + dims[axis] * step, step)
+            case ["element"]:  # as in `weights[:, :, 1]`
+                at = rng.randint(0, rank)
+                x = given(lambda x: np.stack([np.roll(x, 1), x, np.zeros_like(x)], at))
+                return g("reshape", g.slice(x, at, 1, 2), dims=dims)
+            case ["dynamic", "slice"]:  # its start is clamped
+                x = given(lambda x: x.take(range(-2, dims[axis]), axis, mode="wrap"))
+                starts = [given(lambda x: np.int32(9))] * rank
+                return g("dynamic_slice", x, *starts, slice_sizes=dims)
             case ["gather"]:
                 indices = given(lambda x: np.roll(np.arange(dims[axis], dtype=np.int32), -1))
                 return g.take(given(lambda x: np.roll(x, 1, axis)), indices, axis)
             case ["reverse"]:
-                return g("reverse", given(lambda x: np.flip(x, axis)), dimensions=[axis])
+                return g("reverse", view(lambda x: np.flip(x, axis)), dimensions=[axis])
             case ["reshape"]:
-                other = g.rng.choice([(-1,), (dims[0], 1, -1), (-1, dims[0])][rank == 1 :])
-                return g("reshape", given(lambda x: x.reshape(other)), dims=dims)
+                other = rng.choice([(-1,), (dims[0], 1, -1), (-1, dims[0])][rank == 1 :])
+                return g("reshape", view(lambda x: x.reshape(other)), dims=dims)
             case ["concatenate"]:
-                cut = [g.rng.randrange(1, dims[axis])]
-                x, y = (
-                    given(lambda x: np.split(x, cut, axis)[0]),
-                    given(lambda x: np.split(x, cut, axis)[1]),
-                )
+                cut = [rng.randrange(1, dims[axis])]
+                x = given(lambda x: np.split(x, cut, axis)[0])
+                y = given(lambda x: np.split(x, cut, axis)[1])
                 return g("concatenate", x, y, dimension=axis)
-            case ["pad"]:
-                low, high = g.rng.choice([(1, 0), (0, 1), (1, 1)][: 2 + (dims[axis] > 2)])
-                inner = Tensor(g, given(lambda x: x.take(range(low, dims[axis] - high), axis)))
-                edges = [(low, high) if own == axis else (0, 0) for own in range(rank)]
-                return xp.pad(
-                    inner, edges, Tensor(g, given(lambda x: x.flat[0])) if g.chance() else 0
-                ).value
-            case ["negate"]:  # NumPy negates s4 in s8
-                return g("negate", given(lambda x: np.negative(x).astype(x.dtype)))
+            case ["pad"] | ["crop"] | ["interior", "pad"]:
+                return self._pad(producer, axis)
+            case ["negate"]:
+                return g("negate", given(lambda x: (-x).astype(dtype)))
             case ["multiply"]:
                 return g("multiply", given(), given(np.ones_like))
+            case ["scale"]:
+                return g("multiply", given(lambda x: (-x).astype(dtype)), g.full(self.type, -1))
             case ["reduce"]:
                 return ops.reduce(
                     Tensor(g, given(lambda x: np.stack([x, x], -1))), "maximum", rank
                 ).value
             case ["widening"] | ["narrowing"]:
                 table = _NARROWER if producer == "widening" else _WIDER
-                source = g.rng.choice(dtypes(table[self.type.element.name]))
+                source = rng.choice(dtypes(table[self.type.element.name]))
                 return g.convert(given(lambda x: x.astype(source)), self.type.dtype)
             case ["iota"]:
                 return g.iota(self.type.dtype, dims, axis)
+            case ["identity"]:
+                zeros, ones = [0] * rank, [1] * rank
+                identities: dict[str, dict[str, Any]] = {
+                    "broadcast_in_dim": {"dims": dims, "broadcast_dimensions": range(rank)},
+                    "convert": {"dtype": dtype},
+                    "reshape": {"dims": dims},
+                    "slice": {"start_indices": zeros, "limit_indices": dims, "strides": ones},
+                }
+                label = rng.choice(list(identities))
+                return g(label, given(), **identities[label])
         return given()
+
+    def _pad(self, way: str, axis: int) -> Value:
+        size, rank, step = self.type.dims[axis], self.type.rank, 1 + (way == "interior pad")
+        edges = [(-1, 0), (0, -2), (-1, 1)] if way == "crop" else [(1, 0), (0, 1), (1, 1)]
+        low, high = self._rng.choice(edges[: 2 + (size > 2)])
+        places = range(low, size - high, step)
+        inner = Tensor(self.g, self._parameter(lambda x: x.take(places, axis, mode="wrap")))
+        fill = Tensor(self.g, self._parameter(lambda x: x.flat[0]))
+        pairs = [(low, size - 1 - places[-1]) if own == axis else (0, 0) for own in range(rank)]
+        steps = xp.replace_axis((1,) * rank, axis, step)
+        return xp.pad(inner, pairs, fill if self._rng.random() < 0.5 else 0, dilations=steps).value
 
     def _broadcast(self, kept: Sequence[int]) -> Value:
         """Broadcast from fewer axes, as JAX writes it, or from axes of size 1, as PyTorch does."""
-        rank, keeps_rank = self.type.rank, self.g.chance(0.3)
+        rank, keeps_rank = self.type.rank, self._rng.random() < 0.3
         first = slice(1) if keeps_rank else 0
         index = tuple(slice(None) if axis in kept else first for axis in range(rank))
         x, axes = self._parameter(lambda x: x[index]), range(rank) if keeps_rank else kept

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from xlacore.conformance._forms._form import Form, forms_of
-from xlacore.conformance._forms._roles import FINITE_TERMS, TERMS
+from xlacore.conformance._forms._roles import FINITE_TERMS, terms_of
 from xlacore.conformance._forms._windows import window_over
 from xlacore.conformance._programs import ops
 from xlacore.ir import widened_dtype
 
 Axes = list[tuple[str, int]]
 
-_PRODUCTS_PER_ELEMENT = 128
-"""An op may multiply this many times as often as an operand may have elements."""
+
+def _limits(f: Form) -> tuple[int, int]:
+    """Return how many elements a result may have, and how many products may make it."""
+    return f.max_elements * (1 if f.is_large else 8), f.max_elements * (16 if f.is_large else 128)
 
 
 def _rounding(f: Form) -> dict[str, Any]:
@@ -44,30 +46,31 @@ def _dot_general(f: Form) -> None:
     def size(axes: Axes) -> int:
         return max(math.prod(sizes[axis] for axis in axes), 1)
 
-    rank = f.rank(most=5)
-    inner = named("inner", f.attribute("contracted axes", 1, 0, 2 if rank > 1 else None))
-    batch = named("batch", f.pick("batch axes", *range(min(rank - len(inner), 3) + 1)))
+    rank, (max_results, max_products) = f.rank(), _limits(f)
+    inner = named("inner", f.attribute("contracted axes", 1, 0, 2 if rank > 1 else None, rare=[0]))
+    counts = range(min(rank - len(inner), 3) + 1)
+    batch = named("batch", f.attribute("batch axes", *counts, rare=[3]))
     rows = named("rows", rank - len(inner) - len(batch))
     right = left = _laid_out(f, "left layout", batch, rows, inner)
     sizes = dict(zip(left, f.shape([name for name, _ in left], later=["columns"]), strict=True))
-    room = 8 * f.max_elements // size(batch + rows)
+    room = max_results // size(batch + rows)
     count = f.attribute("column axes", "1", "0", "2", "as the left" if size(rows) <= room else None)
     if count.isdigit():
         columns = named("columns", int(count))
         right = _laid_out(f, "right layout", batch, inner, columns)
-        most = min(f.max_elements * _PRODUCTS_PER_ELEMENT // size(left), room)
+        most = min(max_products // size(left), room)
         sizes |= zip(columns, [f.size("columns", most) if columns else 0, 2], strict=False)
     attrs, operands = _rounding(f), []
     for side, axes in (("lhs", left), ("rhs", right)):
         attrs[f"{side}_batching_dimensions"] = list(map(axes.index, batch))
         attrs[f"{side}_contracting_dimensions"] = list(map(axes.index, inner))
-        operands.append(f.operand(side, [sizes[axis] for axis in axes], TERMS))
+        operands.append(f.operand(side, [sizes[axis] for axis in axes], terms_of(f.type)))
     f.g("dot_general", *f.values(*operands), **attrs)
 
 
 @forms_of
 def _convolution(f: Form) -> None:
-    rank = f.rank(2, 5)
+    rank, (max_results, max_products) = f.rank(2, 5, rare=[2]), _limits(f)
     every = list(range(rank))
     last, first = [0, rank - 1, *every[1:-1]], [1, 0, *every[2:]]
     layouts = {  # the axes N, C, ... of the image, I, O, ... of the weights, and of the result
@@ -76,7 +79,7 @@ def _convolution(f: Form) -> None:
         "of a gradient": [[rank - 1, *every[:-1]], last, [rank - 2, rank - 1, *every[:-2]]],
         "shuffled": [f.g.shuffled(every) for _ in range(3)],
     }
-    orders = f.among("layout", layouts)
+    orders = f.among("layout", layouts, rare=["shuffled"])
     names = ["batch", "features", *["space"] * (rank - 2)]
     shape = f.shape([names[orders[0].index(axis)] for axis in every], 2, ["outputs"])
     batch, features, *space = (shape[axis] for axis in orders[0])
@@ -92,15 +95,15 @@ def _convolution(f: Form) -> None:
     }
     groups = f.among("groups", options, True)
     w = window_over(f, space, 40)
-    flips = f.attribute("reversed axes", *range(len(space) + 1))
+    flips = f.attribute("reversed axes", *range(len(space) + 1), rare=[2, 3])
     attrs = ops.convolution_numbers(*orders) | {"window_reversal": [a < flips for a in every[:-2]]}
     attrs["feature_group_count"], attrs["batch_group_count"] = groups
     work = max(math.prod(shape + tuple(w.sizes + w.holes)), 1)
-    most = 8 * f.max_elements // max(math.prod(space) * batch, 8) // max(groups)
-    most = min(most, f.max_elements * _PRODUCTS_PER_ELEMENT // work)
+    most = max_results // max(math.prod(space) * batch, 1 if f.is_large else 8) // max(groups)
+    most = min(most, max_products // work)
     sizes = [features // groups[0], max(groups) * f.size("outputs", most), *w.sizes]
     attrs |= {"window_strides": w.strides, "padding": w.padding, **_rounding(f)}
     # An infinite weight times padding is NaN or nothing, as the backend likes.
     weights = f.operand("weights", [sizes[orders[1].index(axis)] for axis in every], FINITE_TERMS)
-    x, y = f.values(f.operand("x", shape, TERMS), weights)
+    x, y = f.values(f.operand("x", shape, terms_of(f.type)), weights)
     f.g("convolution", x, y, lhs_dilation=w.holes, rhs_dilation=w.dilations, **attrs)

@@ -34,7 +34,7 @@ def _fold(f: Form, name: str, label: str, shape: Ints, **attrs: Any) -> None:
     start, role = f.attribute("start", "constant", "argument"), fixed(ops.identity(label, f.dtype))
     inputs, labels = f.values(f.operand("x", shape, folded_by(label, f.type))), [label]
     starts = [f.produce(f.operand("", (), role), start)]
-    if f.attribute("arrays", 1, 2) == 2:
+    if f.attribute("arrays", 1, 2, rare=[2]) == 2:
         inputs.append(f.produce(f.operand("", shape, TERMS, _S32)))
         starts.append(f.g.constant(0, _S32))
         labels.append("add")
@@ -44,7 +44,7 @@ def _fold(f: Form, name: str, label: str, shape: Ints, **attrs: Any) -> None:
 @forms_of
 def _reduce(f: Form) -> None:
     labels = combiners(f.type)
-    label = f.pick("reducer", *labels, *("argmax", "argmin") * (len(labels) > 1))
+    label = f.pick("reducer", *labels, *("argmax", "argmin") * (len(labels) > 1), rare=["xor", "argmin"])
     if label.startswith("arg"):
         shape, axis = f.shape_along()
         x = Tensor(f.g, *f.values(f.operand("x", shape, KEYS)))
@@ -72,7 +72,8 @@ def _pool(f: Form, may_dilate: bool) -> tuple[Ints, Window]:
 
 @forms_of
 def _reduce_window(f: Form) -> None:
-    label, (shape, w) = f.pick("reducer", *combiners(f.type)), _pool(f, may_dilate=True)
+    label = f.pick("reducer", *combiners(f.type), rare=["multiply", "and", "or", "xor"])
+    shape, w = _pool(f, may_dilate=True)
     attrs = {"base_dilations": w.holes, "window_dilations": w.dilations, "padding": w.padding}
     _fold(f, f.name, label, shape, window_dimensions=w.sizes, window_strides=w.strides, **attrs)
 

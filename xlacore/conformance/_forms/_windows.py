@@ -20,7 +20,7 @@ class Window(NamedTuple):
 def _steps(f: Form, name: str, rank: int, **further: list[int] | None) -> list[int]:
     unequal = f.g.shuffled([1, f.rng.choice([2, 3]), 2][:rank]) if 1 < rank < 4 else None
     options = {"1": [1] * rank, "2": [2] * rank, "3": [3] * rank, "unequal": unequal}
-    return f.among(name, options | further, True)
+    return f.among(name, options | further, True, rare=["3", "past_the_window"])
 
 
 def _paddings(extent: int, axis: int) -> dict[str, tuple[int, int]]:
@@ -38,6 +38,7 @@ def _paddings(extent: int, axis: int) -> dict[str, tuple[int, int]]:
 
 def window_over(f: Form, space: Sequence[int], max_taps: int, may_dilate: bool = True) -> Window:
     rank, ones = len(space), [1] * len(space)
+    max_taps = 11 if f.is_large else max_taps
     sizes = {str(n): [n] * rank for n in (3, 1, 2, 5)}
     sizes["unequal"] = f.g.shuffled([f.rng.choice([3, 4]), f.rng.choice([1, 2]), 2][:rank])
     sizes["large"] = [*[2] * (rank - 1), f.rng.choice([7, 8, 11, 17])][:: f.rng.choice([1, -1])]
@@ -48,13 +49,20 @@ def window_over(f: Form, space: Sequence[int], max_taps: int, may_dilate: bool =
     dilations = _steps(f, "window dilation", rank) if may_dilate else ones
     may_grow = may_dilate and math.prod(space) * 3**rank <= 2 * f.max_elements
     holes = _steps(f, "base dilation", rank) if may_grow else ones
-    padding = f.attribute("padding", *_paddings(1, 0))
+    lengths, extents = list(map(dilated, space, holes)), list(map(dilated, window, dilations))
+    too_small = [
+        name
+        for axis, (size, extent) in enumerate(zip(lengths, extents, strict=True))
+        for name, pair in _paddings(extent, axis).items()
+        if size + sum(pair) < extent
+    ]
+    padding = f.attribute("padding", *_paddings(1, 0), rare=["past the window", *too_small])
     edges = []
-    for axis, size in enumerate(map(dilated, space, holes)):
+    for axis, size in enumerate(lengths):
         while True:  # a window that does not fit shrinks
             extent = dilated(window[axis], dilations[axis])
             low, high = _paddings(extent, axis)[padding]
-            low, high = (max(low, 0), max(high, 0)) if size < 4 else (low, high)
+            low, high = (max(low, 0), max(high, 0)) if size < 1 - min(low, 0) - min(high, 0) else (low, high)
             if low + size + high >= extent or window[axis] == 1:
                 break
             window[axis] -= 1

@@ -24,12 +24,18 @@ Finding = tuple[str | None, float | None]
 """How a result is wrong, if it is, and the worst error of a float in epsilons."""
 
 
-def evaluate(operations: Sequence[Operation], known: Mapping[Value, Array]) -> dict[Value, Array]:
-    """Return `known` and the results of the ops, each rounded to its dtype."""
+def evaluate(
+    operations: Sequence[Operation], known: Mapping[Value, Array], is_exact: bool = False
+) -> dict[Value, Array]:
+    """Return `known` and the results of the ops, each rounded to its dtype.
+
+    If every result `is_exact`, NumPy works them out, which is far faster.
+    """
     values = dict(known)
     with np.errstate(all="ignore"):
         for op in operations:
-            results = _results(op, [values[operand] for operand in op.operands])
+            operands = [values[operand] for operand in op.operands]
+            results = apply(op, _widened(operands)) if is_exact else _results(op, operands)
             for value, array in zip(op.results, results, strict=True):
                 values[value] = np.asarray(array, value.type.dtype)
     return values
@@ -51,6 +57,12 @@ def _fits_f64(type: TensorType) -> bool:
     return type.kind == "float" or (type.kind != "complex" and type.element.bits <= 32)
 
 
+def _distinct(flat: Array) -> Array:
+    """Like ``np.unique``, whose hash table takes several times as long."""
+    ordered = np.sort(flat)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
 def elementwise(op: Operation, operands: Arrays) -> tuple[Array, Array]:
     """Return the result, and where the spec leaves it open. Equal elements are worked out once."""
     function, type = scalar_function(op), op.results[0].type
@@ -63,9 +75,9 @@ def elementwise(op: Operation, operands: Arrays) -> tuple[Array, Array]:
     codes = np.zeros(type.size, np.int64)
     for flat in flats:
         bits = flat.view(f"{'u' if flat.itemsize < 16 else 'V'}{flat.itemsize}")
-        distinct = np.unique(bits)
+        distinct = _distinct(bits)
         codes = codes * len(distinct) + np.searchsorted(distinct, bits)
-    places = np.searchsorted(distinct := np.unique(codes), codes)
+    places = np.searchsorted(distinct := _distinct(codes), codes)
     firsts = np.zeros(len(distinct), int)
     firsts[places] = np.arange(type.size)
     values, is_open = [], []
