@@ -205,6 +205,17 @@ class Drawn:
         return [first, *rest]
 
 
+_CONTRADICTIONS = [
+    ("a negative index", "u8 indices"),
+    ("a negative index", "u32 indices"),
+    ("a huge index", "u8 indices"),
+    ("a transposed left", "two contracted axes"),  # the first has only one
+    ("a vector on the right", "two contracted axes"),
+    ("a vector on the right", "two batch axes"),
+    ("dynamic_update_slice", "operand -1 is a concatenate"),  # that operand is a scalar
+]
+
+
 def draw(rng):
     (label,) = rng.choices(list(OPS), list(OPS.values()))
     kinds = ir.SIMPLE_OPS.get(full_name(label), (0, ir.ANY_KIND))[1]
@@ -215,9 +226,15 @@ def draw(rng):
         dtypes = {name for name in DTYPES if ir.BY_NAME[name].kind in kinds}
         dtypes = dtypes.intersection(*(c.dtypes for c in conditions))
         ranks = {3, 4, 5} if label == "convolution" else set(RANKS)
-        if dtypes and ranks.intersection(*(c.ranks for c in conditions)) and _agree(conditions):
+        if (
+            dtypes
+            and ranks.intersection(*(c.ranks for c in conditions))
+            and _agree(label, conditions)
+        ):
             break
     corruptions = list(_CORRUPTIONS)
+    if label == "concatenate" and any(c.text == "operand -1 is 0" for c in conditions):
+        corruptions.remove("the last element is not written")  # it is 0 anyway
     # A constant such as 0 may well hide what is done to an operand.
     if not any(c.constant is not None for c in conditions):
         corruptions += [_DROPPED] * (label in _SUMS or label in _ELEMENTWISE)
@@ -225,10 +242,12 @@ def draw(rng):
     return Drawn(label, conditions, rng.choice(corruptions))
 
 
-def _agree(conditions):
-    """Whether no operand must both be one small number and hold hard values."""
-    constants = {c.constant for c in conditions} - {None}
-    return constants.isdisjoint(c.operand for c in conditions)
+def _agree(label, conditions):
+    """Whether nothing shows that no valid op can meet the conditions."""
+    texts = {label, *(c.text for c in conditions)}
+    constants = {c.constant for c in conditions} - {None}  # which hold no hard values
+    is_contradiction = any(texts.issuperset(pair) for pair in _CONTRADICTIONS)
+    return constants.isdisjoint(c.operand for c in conditions) and not is_contradiction
 
 
 def drawn_faults(seed, count):

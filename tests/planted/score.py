@@ -3,11 +3,11 @@
     PYTHONPATH=tests python -m planted.score SEED [COUNT]   # faults drawn from the grammar
     PYTHONPATH=tests python -m planted.score by_hand [FAULT ...]
 
-A drawn fault gets only the cases whose programs reach its trigger, and each search starts with the
-likeliest cases and stops at the first catch. That saves only time. Of the cases that only the full
-level has, it gets those of its own op, so that score is a lower bound.
+A drawn fault gets only the cases whose programs reach its trigger, until one catches it. That saves
+only time.
 """
 
+import collections
 import sys
 
 from planted import FAULTS
@@ -43,19 +43,21 @@ def catches(faults, cases, everywhere=False):
             continue
         if not isinstance(check := case.make(), ProgramCheck):
             continue
-        reached = {fault: set() for fault in near}
+        reached, by_op = collections.defaultdict(set), collections.defaultdict(list)
+        for fault in near:
+            by_op[full_name(fault.label)].append(fault)
         for site in sites(check.program.module):
-            for fault in near:
-                if site.op.name == full_name(fault.label) and fault.may_fire(site):
+            for fault in by_op[site.op.name]:
+                if fault.may_fire(site):
                     reached[fault].add(site.results[0])
         for fault, results in reached.items():
             part = check
-            if results and isinstance(check, FormsCheck):
+            if isinstance(check, FormsCheck):
                 forms = [
                     f for f in check.forms if any(o.results[0] in results for o in f.operations)
                 ]
                 part = FormsCheck.of(forms or check.forms, check.styles)
-            if results and _fails(part, fault.backend()):
+            if _fails(part, fault.backend()):
                 left.remove(fault)
                 yield fault, case.id
 
@@ -64,9 +66,8 @@ def score(seed, count=300, levels=("default", "full")):
     """Print the faults that each level misses, and return how many it catches."""
     left, caught = drawn_faults(seed, count), {}
     for level in levels:
-        for everywhere in (False, True)[: 1 + (level == "default")]:
-            found = dict(catches(left, _cases(level == "full"), everywhere))
-            left = [fault for fault in left if fault not in found]
+        found = dict(catches(left, _cases(level == "full"), everywhere=True))
+        left = [fault for fault in left if fault not in found]
         caught[level] = count - len(left)
         print(*(f"missed: {fault}" for fault in left), sep="\n")
         print(f"the {level} level catches {caught[level]} of {count}", flush=True)

@@ -4,12 +4,15 @@ import functools
 import itertools
 from collections.abc import Iterable
 
+import numpy as np
+
 from xlacore._support import UnsupportedError
 from xlacore.conformance._cases._case import Case
-from xlacore.conformance._cases._forms_check import FormsCheck
-from xlacore.conformance._forms import ELEMENTWISE, STYLES, Covering, Form, Scope, takes
+from xlacore.conformance._cases._forms_check import MAX_JOINED, FormsCheck
+from xlacore.conformance._forms import ELEMENTWISE, STYLES, Covering, Form, Scope, shortcuts, takes
 from xlacore.conformance._oracles import op_names
 from xlacore.conformance._programs import Generator, dtypes
+from xlacore.ir import TensorType
 from xlacore.passes import FUSED_OP_NAMES, Capabilities
 
 MAX_ATTEMPTS = 500
@@ -53,7 +56,8 @@ def _check(
     if not forms:
         raise UnsupportedError(f"no {name} that was drawn fits the backend")
     values = limits.get("values", "ordinary").split("|")
-    return FormsCheck.of(forms, [s for s in STYLES if {s, s.partition(": ")[0]} & set(values)])
+    styles = [s for s in STYLES if {s, s.partition(": ")[0]} & set(values)]
+    return FormsCheck.of(forms, styles, joins=name in ELEMENTWISE and count > MAX_JOINED)
 
 
 def _numbers(texts: Iterable[str]) -> tuple[int, ...]:
@@ -65,6 +69,8 @@ _MOVING = f"{_COPYING} bitcast_convert get_dimension_size iota"
 _SLICING, _SORTING = "dynamic_slice dynamic_update_slice", "sort chlo.top_k"
 _INDEXING, _POOLS = f"{_SLICING} gather scatter", "reduce_window select_and_scatter"
 _SUMS, _FUSED = f"convolution dot_general map reduce {_POOLS}", " ".join(FUSED_OP_NAMES)
+_BINARY = "add and atan2 compare divide maximum minimum multiply or power remainder subtract xor"
+_BINARY += " shift_left shift_right_arithmetic shift_right_logical"
 _USUAL, _BOTH = "pred s8 s32 s64 u8 u32 bf16 f16 f32 f64 c64 c128", "s32 f32"
 _MOVED, _RARE = f"{_USUAL} s4 u2 u64 f8e4m3fn", "s16 u4 u16 f8e5m2"
 
@@ -107,6 +113,12 @@ for _variant, _text in _SCALES.items():
     _add(_variant, f"{_COPYING} {_INDEXING}", "f32", _text)
     _add(_variant, "iota", _BOTH, _text)
 _add("edges_of_widths", f"{_COPYING} {_INDEXING}", "pred s8 bf16 s32 f64", _EDGES, "count=2")
+
+# A compiler has a rule for each of these constants.
+for _names, _type in (("f32 f16", TensorType(np.dtype("f4"))), ("s32", TensorType(np.dtype("i4")))):
+    _each = [f"constant {number}" for number in shortcuts(_type)]
+    _text = f"x=argument, y={'&'.join(_each)}, count={len(_each)}, shapes=67, elements=0"
+    _add("by_constants", _BINARY, _names, _text, "values=ordinary|limits")
 
 _VECTORS = "elements=0, shapes=4097|259x255"
 _COMMON = "add compare exponential maximum multiply select"

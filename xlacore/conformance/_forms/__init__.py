@@ -13,6 +13,6 @@ from xlacore.conformance._forms import (
     _reductions,
 )
 from xlacore.conformance._forms._covering import Covering
-from xlacore.conformance._forms._elementwise import DOMAINS, ELEMENTWISE, takes
+from xlacore.conformance._forms._elementwise import DOMAINS, ELEMENTWISE, shortcuts, takes
 from xlacore.conformance._forms._form import FORMS, Form, Scope
 from xlacore.conformance._forms._roles import NOT_FINITE, STYLES, sprinkled

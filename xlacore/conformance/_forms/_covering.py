@@ -31,7 +31,9 @@ class Covering:
         if len(self._numbers) >= len(self._counts):
             self._counts = np.pad(self._counts, (0, len(self._numbers) - len(self._counts) + 32))
         size, counts = len(self._counts), self._counts.reshape(-1)
-        places = np.add.outer(np.array(rows) * size**2, np.add.outer(earlier * size, earlier).ravel())
+        places = np.add.outer(
+            np.array(rows) * size**2, np.add.outer(earlier * size, earlier).ravel()
+        )
         best = int(_WORTH.take(counts[places], mode="clip").sum(1).argmax())
         counts[places[best]] += 1
         return options[best]

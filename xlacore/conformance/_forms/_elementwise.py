@@ -75,6 +75,15 @@ def _pool(label: str, dtype: DType, index: int, is_hard: bool) -> Array:
     return array_of(parts[0] + 1j * parts[1] if kind == "complex" else parts[0], dtype)
 
 
+def shortcuts(type: TensorType) -> Sequence[float]:
+    """Return the constants for which a compiler has rules."""
+    if type.kind in ("float", "complex"):
+        return _FLOAT_SHORTCUTS
+    (low, high), bits = integer_range(type.dtype), type.element.bits
+    numbers = (0, 1, -1, 2, 3, 8, -4, 7, bits - 1, bits, low, high)
+    return list(dict.fromkeys(n for n in numbers if low <= n <= high))
+
+
 def _role(name: str, type: TensorType, index: int, arity: int) -> Role:
     label = name.partition(".")[2]
 
@@ -88,13 +97,8 @@ def _role(name: str, type: TensorType, index: int, arity: int) -> Role:
 
     # The spec is silent on the poles of special functions, and on the cuts of complex ones.
     is_delicate = name in SPECIAL or type.kind == "complex"
-    shortcuts: Sequence[float] = _FLOAT_SHORTCUTS
-    if type.kind not in ("float", "complex"):
-        (low, high), bits = integer_range(type.dtype), type.element.bits
-        numbers = (0, 1, -1, 2, 3, 8, -4, 7, bits - 1, bits, low, high)
-        shortcuts = list(dict.fromkeys(n for n in numbers if low <= n <= high))
     styles = [*_LIMITS * (not is_delicate), *["ties"] * (label == "compare")]
-    return Role(draw, styles, shortcuts if arity > 1 else (), is_delicate)
+    return Role(draw, styles, shortcuts(type) if arity > 1 else (), is_delicate)
 
 
 def _elementwise(f: Form) -> None:

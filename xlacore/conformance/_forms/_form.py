@@ -126,7 +126,10 @@ class Form:
     def size(self, name: str, most: int, may_repeat: bool = True) -> int:
         if self.classes.get("long axis") == name and self._scope.long <= most:
             return self._scope.long
-        classes = {**_SIZES, "as the last size": [self._last_size] * (self._last_size > 1) * may_repeat}
+        classes = {
+            **_SIZES,
+            "as the last size": [self._last_size] * (self._last_size > 1) * may_repeat,
+        }
         fitting = {key: [n for n in own if n <= max(most, 1)] for key, own in classes.items()}
         fitting["longest"] = fitting["past large 2^n"][3:][-1:]
         chosen = self.pick(name, *filter(fitting.get, fitting), key="size")
@@ -208,10 +211,10 @@ class Form:
             twins = {o.name: v for o, v in zip(operands, values, strict=False) if o.type == x.type}
             twins = {} if x.role.is_fragile else twins
             sources = x.sources() | {name: [name] for name in twins}
-            # Most ops are gone when an operand is 0, but in arithmetic each constant has its rule.
+            # A constant hides much of the op, but arithmetic is often done with one.
             numbers = [own for own in sources if own.startswith("constant ")]
-            usual = len(numbers) if values else 3
-            rare = [*RARE_SOURCES, *numbers[usual * (len(numbers) > 2 and not has_constant) :]]
+            usual = 2 * (len(numbers) > 2 and bool(values) and not has_constant)
+            rare = [*RARE_SOURCES, *numbers[usual:]]
             way = "argument"
             if x.name:
                 plainness = self._scope.plainness / 4

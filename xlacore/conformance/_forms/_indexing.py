@@ -37,7 +37,12 @@ def _box(f: Form) -> tuple[Ints, list[int], list[Value]]:
     shape, starts = f.any_shape(), []
     sizes, axes = list(shape), f.axes(len(shape))
     part, dtype = f.pick("part", "half", "1", "all but 1", "whole"), _index_dtype(f)
-    computed = ["element", "multiply", "narrowing" if dtype.name in ("int32", "uint8") else None]
+    computed = [
+        "element",
+        "identity",
+        "multiply",
+        "narrowing" if dtype.name in ("int32", "uint8") else None,
+    ]
     ways = ["argument", "constant", "hard constant", "0 where whole", *filter(None, computed)]
     way = f.attribute("starts", *ways)
     for axis, n in enumerate(shape):

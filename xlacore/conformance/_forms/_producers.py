@@ -20,7 +20,7 @@ _WIDER = dict.fromkeys(("pred", "s8", "u8"), "s32") | {
 }
 _NARROWER = {"s32": "s8 u8 pred", "u32": "u8", "s64": "s32", "f32": "bf16 f16 s8 s32", "f64": "f32"}
 RARE_SOURCES = ("dynamic slice", "gather", "identity", "iota", "reduce")
-_VIEWS = ("reshape", "slice", "strided slice", "transpose")
+_CHANCE_OF_A_CHAIN = 0.35
 
 
 class Operand(NamedTuple):
@@ -41,7 +41,8 @@ class Operand(NamedTuple):
             "argument": ["argument"],
             "constant": ["constant", *["hard constant"] * bool(self.role.styles)],
             **{f"constant {n}": [f"constant {n}"] * is_free for n in self.role.shortcuts},
-            "convert": ["narrowing"] * (name in _WIDER) + ["widening"] * (name in _NARROWER) * is_free,
+            "convert": ["narrowing"] * (name in _WIDER)
+            + ["widening"] * (name in _NARROWER) * is_free,
             "transpose": ["swap", "transpose", "identity transpose"] * is_matrix,
             "slice": ["slice", "strided slice"] * is_array,
             "reshape": ["reshape"] * is_array + ["element"] * (type.size > 0),
@@ -51,7 +52,8 @@ class Operand(NamedTuple):
             "broadcast": (["scalar"] * is_array + ["row", "column"] * is_matrix) * is_free,
             "arithmetic": ["multiply", *["scale", "negate"] * is_signed] * (is_free and is_real),
             "reduce": ["reduce"] * (is_free and is_signed),
-            "iota": ["iota"] * (is_free and is_array and holds_indices and bool(self.role.shortcuts)),
+            "iota": ["iota"]
+            * (is_free and is_array and holds_indices and bool(self.role.shortcuts)),
             "identity": ["identity"],
         }
         return {source: ways for source, ways in found.items() if ways}
@@ -64,6 +66,7 @@ class Production:
         self, g: Generator, operand: Operand, style: str, parameters: dict[Value, Any], seed: int
     ) -> None:
         self.g, self.type, self._style, self._parameters = g, operand.type, style, parameters
+        self._is_fragile = operand.role.is_fragile
         self._rng, draw = random.Random(seed), operand.role.draw
         self._wanted = functools.lru_cache(1)(
             lambda s: draw(Generator(f"{seed} {s}"), self.type, s)
@@ -78,17 +81,24 @@ class Production:
         self._parameters[value] = array
         return value
 
-    def _view(self, derive: Callable[[Array], Any]) -> Value:
-        """Like `_parameter`, but at times itself a view, since compilers fold views of views."""
-        if self._rng.random() > 0.15:
+    def _input(self, derive: Callable[[Array], Any] = np.asarray) -> Value:
+        """Like `_parameter`, but at times with a producer too, since compilers fold such chains."""
+        if self._rng.random() > _CHANCE_OF_A_CHAIN:
             return self._parameter(derive)
-        type = self.type.with_dims(derive(self._wanted(self._style)).shape)
-        operand = Operand("", type, Role(lambda g, type, style: derive(self._wanted(style))))
-        inner = Production(self.g, operand, self._style, self._parameters, self._rng.getrandbits(32))
-        return inner.emit(self._rng.choice(_VIEWS[: 3 + (type.rank > 1)]))
+
+        def draw(g: Generator, type: TensorType, style: str) -> Array:
+            with np.errstate(all="ignore"):
+                return np.asarray(derive(self._wanted(style)))
+
+        array, seed = draw(self.g, self.type, self._style), self._rng.getrandbits(32)
+        role = Role(draw, (), (), self._is_fragile)
+        operand = Operand("", TensorType(array.dtype, array.shape), role)
+        sources = [ways for name, ways in operand.sources().items() if name not in RARE_SOURCES]
+        way = self._rng.choice(self._rng.choice([own for own in sources if own != ["constant"]]))
+        return Production(self.g, operand, self._style, self._parameters, seed).emit(way)
 
     def emit(self, producer: str) -> Value:
-        g, given, view, rng = self.g, self._parameter, self._view, self._rng
+        g, given, made, rng = self.g, self._parameter, self._input, self._rng
         dims, rank, dtype = self.type.dims, self.type.rank, self.type.dtype
         axis = rng.choice([a for a in range(rank) if dims[a] > 1] or [0])
         match producer.split():
@@ -106,13 +116,13 @@ class Production:
                 while producer == "transpose" and order == sorted(order):
                     rng.shuffle(order)
                 order[-2:] = order[-2:][:: -1 if producer == "swap" else 1]
-                x = view(lambda x: x.transpose(np.argsort(order)))
+                x = made(lambda x: x.transpose(np.argsort(order)))
                 return g("transpose", x, permutation=order)
             case ["slice"] | ["strided", "slice"]:
                 step, low = 1 + (producer != "slice"), rng.randint(0, 3)
                 # What the slice skips holds other elements of the operand.
                 places = sum(divmod(np.arange(-low, dims[axis] * step + (low < 2)), step))
-                x = view(lambda x: x.take(places, axis, mode="wrap"))
+                x = made(lambda x: x.take(places, axis, mode="wrap"))
                 return g.slice(x, axis, low, low + dims[axis] * step, step)
             case ["element"]:  # as in `weights[:, :, 1]`
                 at = rng.randint(0, rank)
@@ -126,23 +136,23 @@ class Production:
                 indices = given(lambda x: np.roll(np.arange(dims[axis], dtype=np.int32), -1))
                 return g.take(given(lambda x: np.roll(x, 1, axis)), indices, axis)
             case ["reverse"]:
-                return g("reverse", view(lambda x: np.flip(x, axis)), dimensions=[axis])
+                return g("reverse", made(lambda x: np.flip(x, axis)), dimensions=[axis])
             case ["reshape"]:
                 other = rng.choice([(-1,), (dims[0], 1, -1), (-1, dims[0])][rank == 1 :])
-                return g("reshape", view(lambda x: x.reshape(other)), dims=dims)
+                return g("reshape", made(lambda x: x.reshape(other)), dims=dims)
             case ["concatenate"]:
                 cut = [rng.randrange(1, dims[axis])]
-                x = given(lambda x: np.split(x, cut, axis)[0])
-                y = given(lambda x: np.split(x, cut, axis)[1])
+                x = made(lambda x: np.split(x, cut, axis)[0])
+                y = made(lambda x: np.split(x, cut, axis)[1])
                 return g("concatenate", x, y, dimension=axis)
             case ["pad"] | ["crop"] | ["interior", "pad"]:
                 return self._pad(producer, axis)
             case ["negate"]:
                 return g("negate", given(lambda x: (-x).astype(dtype)))
             case ["multiply"]:
-                return g("multiply", given(), given(np.ones_like))
+                return g("multiply", made(), given(np.ones_like))
             case ["scale"]:
-                return g("multiply", given(lambda x: (-x).astype(dtype)), g.full(self.type, -1))
+                return g("multiply", made(lambda x: (-x).astype(dtype)), g.full(self.type, -1))
             case ["reduce"]:
                 return ops.reduce(
                     Tensor(g, given(lambda x: np.stack([x, x], -1))), "maximum", rank
@@ -150,7 +160,7 @@ class Production:
             case ["widening"] | ["narrowing"]:
                 table = _NARROWER if producer == "widening" else _WIDER
                 source = rng.choice(dtypes(table[self.type.element.name]))
-                return g.convert(given(lambda x: x.astype(source)), self.type.dtype)
+                return g.convert(made(lambda x: x.astype(source)), self.type.dtype)
             case ["iota"]:
                 return g.iota(self.type.dtype, dims, axis)
             case ["identity"]:
@@ -159,6 +169,8 @@ class Production:
                     "broadcast_in_dim": {"dims": dims, "broadcast_dimensions": range(rank)},
                     "convert": {"dtype": dtype},
                     "reshape": {"dims": dims},
+                    "reverse": {"dimensions": []},
+                    "transpose": {"permutation": range(rank)},
                     "slice": {"start_indices": zeros, "limit_indices": dims, "strides": ones},
                 }
                 label = rng.choice(list(identities))
@@ -170,7 +182,7 @@ class Production:
         edges = [(-1, 0), (0, -2), (-1, 1)] if way == "crop" else [(1, 0), (0, 1), (1, 1)]
         low, high = self._rng.choice(edges[: 2 + (size > 2)])
         places = range(low, size - high, step)
-        inner = Tensor(self.g, self._parameter(lambda x: x.take(places, axis, mode="wrap")))
+        inner = Tensor(self.g, self._input(lambda x: x.take(places, axis, mode="wrap")))
         fill = Tensor(self.g, self._parameter(lambda x: x.flat[0]))
         pairs = [(low, size - 1 - places[-1]) if own == axis else (0, 0) for own in range(rank)]
         steps = xp.replace_axis((1,) * rank, axis, step)
@@ -181,5 +193,5 @@ class Production:
         rank, keeps_rank = self.type.rank, self._rng.random() < 0.3
         first = slice(1) if keeps_rank else 0
         index = tuple(slice(None) if axis in kept else first for axis in range(rank))
-        x, axes = self._parameter(lambda x: x[index]), range(rank) if keeps_rank else kept
+        x, axes = self._input(lambda x: x[index]), range(rank) if keeps_rank else kept
         return self.g("broadcast_in_dim", x, dims=self.type.dims, broadcast_dimensions=axes)

@@ -44,7 +44,9 @@ def _fold(f: Form, name: str, label: str, shape: Ints, **attrs: Any) -> None:
 @forms_of
 def _reduce(f: Form) -> None:
     labels = combiners(f.type)
-    label = f.pick("reducer", *labels, *("argmax", "argmin") * (len(labels) > 1), rare=["xor", "argmin"])
+    label = f.pick(
+        "reducer", *labels, *("argmax", "argmin") * (len(labels) > 1), rare=["xor", "argmin"]
+    )
     if label.startswith("arg"):
         shape, axis = f.shape_along()
         x = Tensor(f.g, *f.values(f.operand("x", shape, KEYS)))

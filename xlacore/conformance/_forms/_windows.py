@@ -62,7 +62,11 @@ def window_over(f: Form, space: Sequence[int], max_taps: int, may_dilate: bool =
         while True:  # a window that does not fit shrinks
             extent = dilated(window[axis], dilations[axis])
             low, high = _paddings(extent, axis)[padding]
-            low, high = (max(low, 0), max(high, 0)) if size < 1 - min(low, 0) - min(high, 0) else (low, high)
+            low, high = (
+                (max(low, 0), max(high, 0))
+                if size < 1 - min(low, 0) - min(high, 0)
+                else (low, high)
+            )
             if low + size + high >= extent or window[axis] == 1:
                 break
             window[axis] -= 1

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from xlacore._support import UnsupportedError
-from xlacore.conformance._cases import REPLICAS, Case
+from xlacore.conformance._cases import REPLICAS, Case, all_cases
 from xlacore.conformance._oracles import op_names
 from xlacore.conformance._reports import CaseResult, Outcome
 from xlacore.conformance._runner._targets import Target, start
-from xlacore.ir import BY_DTYPE, BY_NAME
+from xlacore.ir import BY_DTYPE, BY_NAME, ELEMENTWISE_OP_NAMES
 from xlacore.passes import Capabilities, narrower_types
 from xlacore.runtime import Backend
 
@@ -19,6 +19,7 @@ _IN_ALL_DTYPES = op_names("add compare constant dot_general fft multiply select"
 _ONLY_IN_F32 = ("after_", "edges_transposed", "long_", "many_lines", "millions", "size_one")
 _PRODUCERS = "concatenate convert gather max multiply negate reverse stride subtract".split()
 """The special forms have these before each op, so the pairs of ops add little."""
+_COMMON_PRODUCERS = op_names("broadcast_in_dim concatenate constant reshape slice transpose")
 
 
 def capabilities_of(backend: Backend) -> Capabilities:
@@ -46,7 +47,20 @@ def is_usual(case: Case, declared: Capabilities) -> bool:
     is_rare = case.dtype in _RARE_DTYPES and "." in case.op and case.op not in _IN_ALL_DTYPES
     is_repeat = case.dtype != "f32" and case.variant.startswith(_ONLY_IN_F32)
     is_left = case.is_full or is_repeat or case.variant.removeprefix("after_") in _PRODUCERS
+    is_left |= _is_redundant(case, declared)
     return not is_left and (not is_rare or _lists(declared, case.dtype))
+
+
+def _is_redundant(case: Case, declared: Capabilities) -> bool:
+    """Whether the backend gets special forms or a sweep that hold all that the case tries."""
+    is_plain = case.variant in ("ordinary", "edges_of_widths")
+    is_plain |= case.variant == "edges" and case.op in ELEMENTWISE_OP_NAMES
+    if not is_plain or case.dtype in ("f32", "s32") or not declared.has_dtype(np.dtype("f4")):
+        return False
+    has_forms = declared.decompose or all(map(declared.has_op, _COMMON_PRODUCERS))
+    variants = ["forms_1"] * has_forms + ["sweep"] * (case.variant == "ordinary")
+    others = (all_cases().get(case.id.removesuffix(case.variant) + own) for own in variants)
+    return any(other and not other.is_full for other in others)
 
 
 def refuse_if_narrowed(case: Case, device: Capabilities) -> None:
