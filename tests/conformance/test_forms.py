@@ -1,5 +1,6 @@
 """The special forms: what they cover, and what a failure among them says."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -10,36 +11,40 @@ import shortcuts
 import xlacore as xc
 from support import ROOT
 from xlacore.conformance import Outcome, Suite, read_baseline
-from xlacore.conformance._cases import Mismatch, all_cases
-from xlacore.conformance._cases.forms import Plan
-from xlacore.conformance._forms import Covering
+from xlacore.conformance._cases import FormsCheck, Mismatch, all_cases
+from xlacore.conformance._cases.forms import Plan, schedule
+from xlacore.conformance._forms import Covering, Form, Scope
+from xlacore.conformance._programs import Generator, dtypes
 
 
 def run(id, backend):
     return all_cases()[id].make()(backend)
 
 
-def test_a_covering_has_every_pair_in_few_forms():
-    covering, rows = Covering(2), []
-    while not rows or covering.count(2)[0] < covering.count(2)[1]:
-        rows.append({})
-        for name in "abcde":
-            rows[-1][name] = covering.choose(rows[-1], name, range(4), range(4))
-    assert len(rows) < 40  # of 1,024
-    assert len({(row["b"], row["e"]) for row in rows}) == 16
+def test_a_covering_has_every_pair_and_every_triple_in_few_forms():
+    covering, rows = Covering(), [{} for _ in range(130)]  # of 1,024
+    for row, name in itertools.product(rows, "abcde"):
+        row[name] = covering.choose(row, name, range(4))
+    for size, count in ((2, 40), (3, 130)):
+        for names in itertools.combinations("abcde", size):
+            assert len({tuple(row[name] for name in names) for row in rows[:count]}) == 4**size
 
 
 @pytest.mark.slow
-def test_the_full_level_has_nearly_every_pair():
-    plan = Plan("stablehlo.reverse")
-    plan.form(len(plan.dtypes) - 1)
-    covered, offered = plan.covering.count(2)
-    assert covered >= 0.99 * offered > 1000
+def test_the_default_level_has_each_common_producer_in_each_rank():
+    plan = Plan("stablehlo.slice")
+    count = sum(count for _, count, is_full in schedule("stablehlo.slice") if not is_full)
+    had = {(own["x"], own["rank"]) for own in map(plan.classes, range(count))}
+    sources = "argument broadcast concatenate constant pad reshape reverse slice transpose"
+    assert had >= set(itertools.product(sources.split(), "2345"))
 
 
 @pytest.mark.slow
-def test_a_negated_operand_of_four_bits_keeps_its_type():
-    run("power/s4/forms_1", xc.get_local_backend("interpreter"))
+@pytest.mark.parametrize("label", ["add", "reduce", "scatter"])
+def test_forms_keep_four_bits_though_numpy_computes_in_eight(label):
+    scope, (s4,) = Scope(max_elements=64), dtypes("s4")
+    forms = [Form(Generator(seed), f"stablehlo.{label}", s4, scope) for seed in range(40)]
+    FormsCheck.of(forms)(xc.get_local_backend("interpreter"))
 
 
 def test_a_form_is_the_same_whatever_was_built_before():
@@ -54,7 +59,7 @@ def test_a_form_is_the_same_whatever_was_built_before():
     [
         ("pool_drops_nan", "reduce_window/f32/not_finite_in_pools", "reducer: maximum"),
         ("rounds_ties_away", "convert/f32/ties_to_bf16", "elements differ"),
-        ("root_for_power", "power/f32/forms_", "y is constant 0.5"),
+        ("root_for_power", "power/f32/by_constants", "y: constant 0.5"),
         ("softmax_without_maximum", "xlacore.softmax/f32/ordinary", "values: ordinary: "),
         ("fails_on_a_stride", "slice/f32/forms_1", "no strides.*in stablehlo.slice.*stride: "),
     ],

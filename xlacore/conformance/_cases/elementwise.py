@@ -113,6 +113,8 @@ def _check(name: str, types: Sequence[DType], variant: str, **attrs: Any) -> Gol
     keep = np.logical_or.reduce([is_open for _, is_open in outcomes]) == (variant == "open")
     if variant != "subnormal" and types[0].itemsize > 1:
         keep &= ~np.logical_or.reduce([is_subnormal(result) for result, _ in outcomes])
+    if label == "multiply" and types[0].name == "float8_e8m0fnu":  # it has no 0 to underflow to
+        keep &= ~(operands[0].astype(float) * operands[1].astype(float) < 2.0**-127)
     if name in ELEMENTARY | SPECIAL and variant == "limits":
         keep &= is_well_conditioned(operands, outcomes[0][0])
     if variant != "empty":

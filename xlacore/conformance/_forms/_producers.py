@@ -69,7 +69,7 @@ class Production:
         self._is_fragile = operand.role.is_fragile
         self._rng, draw = random.Random(seed), operand.role.draw
         self._wanted = functools.lru_cache(1)(
-            lambda s: draw(Generator(f"{seed} {s}"), self.type, s)
+            lambda s: np.asarray(draw(Generator(f"{seed} {s}"), self.type, s), self.type.dtype)
         )
 
     def _parameter(self, derive: Callable[[Array], Any] = np.asarray) -> Value:

@@ -71,7 +71,7 @@ def _factors(g: Generator, type: TensorType, style: str) -> Array:
     for factor in [*[2 * (style != "ties")] * 5, 1 + 2**-10 if is_wide else 1] * bool(array.size):
         array.flat[g.rng.randrange(array.size)] = factor
     if style == _NEGATIVE and type.kind in ("signed", "float"):
-        array = np.where(array > 0, -array, array).astype(type.dtype)
+        array = np.where(array > 0, -array, array)
     return sprinkled(g, array, style)
 
 
