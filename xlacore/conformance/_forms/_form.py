@@ -47,10 +47,10 @@ class Scope(NamedTuple):
     long: int = 0
     """The size of one axis, which may be any."""
     max_elements: int = 2**13
-    min_elements: int = 0
     plainness: float = 0
     """The chance to leave each attribute at its identity, which many shortcuts need of several."""
     style: str = "ordinary"
+    min_elements: int = 0
     is_sketch: bool = False
     """Whether only the classes are wanted, so that operands need no values and no producers."""
 
