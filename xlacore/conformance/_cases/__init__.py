@@ -63,7 +63,7 @@ def quick_ids(cases: Mapping[str, Case], device: Capabilities) -> list[str]:
     def rank(case: Case) -> tuple[bool, ...]:
         named = (case.dtype, case.variant.rpartition("_to_")[2])  # a conversion names its result
         is_held = all(device.has_dtype(BY_NAME[name].dtype) for name in named if name in BY_NAME)
-        return not is_held, case.is_open, case.dtype != "f32", case.dtype != "s32"
+        return not is_held, case.is_open, case.is_extended, case.dtype != "f32", case.dtype != "s32"
 
     chosen = {case.op: case.id for case in sorted(cases.values(), key=rank)[::-1]}
     return [id for id, case in cases.items() if id == chosen[case.op] or _is_quick(case, device)]
