@@ -108,7 +108,7 @@ def test_a_known_failure_on_hard_values_excuses_no_other(backend, outcome):
 
 @pytest.mark.slow
 def test_the_op_of_a_device_is_blamed_and_not_those_made_of_it(xlacore_command):
-    ops = ["--op", "logistic,chlo.sinh", "--dtype", "f32", "--quick", "--jobs", "1"]
+    ops = ["--case", "logistic/f32/edges,chlo.sinh/f32/ordinary", "--jobs", "1"]
     backend = "shortcuts:core_with_a_coarse_exponential"
     output = xlacore_command("conformance", backend, *ops, "--json", "r.json", exit_code=1)
     assert "the device's op stablehlo.exponential is to blame for 2 of the failures" in output
@@ -126,6 +126,7 @@ def test_the_quick_level_tests_each_op_of_a_device_that_decomposes():
         results = list(suite.run([id for id in ids if all_cases()[id].op in declared]))
     assert {all_cases()[r.id].op for r in results if r.outcome is Outcome.PASS} == declared
     assert "scatter/f32/duplicates" not in ids
+    assert "logistic/f32/ordinary" in ids  # and not a case of a million elements
 
 
 def test_each_level_holds_the_one_before():

@@ -26,7 +26,10 @@ def blame(backend: Backend, program: Program, declared: Sequence[Accuracy]) -> d
         if any(record.name == "decompose" for record in records):
             module = inline_calls(records[-1].module)
             evidence["device program"] = to_stablehlo(module)
-            if found := next(_wrong_ops(backend, Program(module, program.inputs), declared), None):
+            # The device may hold an argument in another dtype.
+            pairs = zip(program.inputs, module.main.body.arguments, strict=False)
+            inputs = [x if x.dtype.kind == "c" else x.astype(v.type.dtype) for x, v in pairs]
+            if found := next(_wrong_ops(backend, Program(module, inputs), declared), None):
                 evidence["device op"] = found
     return evidence
 
