@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from xlacore._support import UnsupportedError
-from xlacore.conformance._cases import REPLICAS, Case, all_cases
+from xlacore.conformance._cases import REPLICAS, Case, Check, FormsCheck, all_cases
 from xlacore.conformance._oracles import op_names
 from xlacore.conformance._reports import CaseResult, Outcome
 from xlacore.conformance._runner._targets import Target, start
@@ -61,6 +61,14 @@ def _is_redundant(case: Case, declared: Capabilities) -> bool:
     variants = ["forms_1"] * has_forms + ["sweep"] * (case.variant == "ordinary")
     others = (all_cases().get(case.id.removesuffix(case.variant) + own) for own in variants)
     return any(other and not other.is_full for other in others)
+
+
+def affordable(case: Case, check: Check, device: Capabilities) -> Check:
+    """Leave out the large special forms whose op is decomposed, which can take minutes each."""
+    if not device.decompose or not isinstance(check, FormsCheck) or "forms_" not in case.variant:
+        return check
+    kept = [f for f in check.forms if not f.is_large or all(map(device.runs, f.operations))]
+    return check if len(kept) in (0, len(check.forms)) else check.of(kept, check.styles)
 
 
 def refuse_if_narrowed(case: Case, device: Capabilities) -> None:

@@ -36,6 +36,7 @@ from xlacore.conformance._cases import (
 from xlacore.conformance._reports import BackendReport, CaseResult, Outcome
 from xlacore.conformance._runner._blame import blame
 from xlacore.conformance._runner._coverage import (
+    affordable,
     capabilities_of,
     declarations,
     gaps,
@@ -223,6 +224,7 @@ def _fitted(case: Case, make: Callable[[], Check], device: Capabilities) -> Chec
 def _attempt(target: Target, case: Case, make: Callable[[], Check]) -> CaseResult:
     try:
         check, backend = make(), start(target, case.needs_devices)
+        check = affordable(case, check, capabilities_of(backend))
         if isinstance(check, ProgramCheck):
             refuse_if_narrowed(case, capabilities_of(backend))
             worst = check(backend, declared_accuracy(target))
