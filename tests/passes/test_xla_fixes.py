@@ -303,6 +303,17 @@ def test_zeros_keep_their_order_before_and_after_a_reduction(extreme):
     assert_same(np.signbit(own[1]), np.signbit(expected[1]))
 
 
+def test_odd_functions_of_a_reduction_keep_the_sign_of_a_zero():
+    g, labels = (
+        Generator(0),
+        ("sign", "sine", "tan", "tanh", "exponential_minus_one", "log_plus_one"),
+    )
+    zeros = {label: g.argument(np.full((4096, 2), -0.0), np.float32) for label in labels}
+    zeros["negate"] = g.argument(np.zeros((4096, 2)), np.float32)
+    module, inputs = g.program([x.max(1).apply(label).value for label, x in zeros.items()])
+    assert np.signbit(xc.get_local_backend("cpu").compile(module)(*inputs)).all()
+
+
 def test_complex_powers_at_the_edges(backend):
     vanishing = [(0, 1 + 2j), (-0.0, 0.5), (2, -np.inf), (0.5, np.inf), (np.inf, -1 + 2j)]
     known = dict.fromkeys([*vanishing, (np.inf, -1)], 0) | {(0, 0): 1, (1, np.inf): 1}

@@ -45,6 +45,7 @@ def xla_fixes(*, on_cpu: bool = True) -> tuple[Pass, ...]:
         _ynnpack.keep_nans_in_extremes  # whose fences keep the order of zeros too
         if jaxlib_has_quirk("ynnpack_drops_nans")
         else _ynnpack.order_zeros_near_reductions,
+        _ynnpack.keep_zeros_after_reductions,
         *_against("ynnpack_mistiles_products", _ynnpack.keep_products_from_reductions),
         *_against("fuses_across_barriers", _barriers.lower_barriers_to_calls),
     )

@@ -24,6 +24,7 @@ _CAN_OVERFLOW = {
     f"stablehlo.{name}" for name in "abs add convert divide multiply negate power subtract".split()
 }
 _BEFORE_AN_ACTIVATION = ("stablehlo.add", "stablehlo.convolution", "stablehlo.dot_general")
+_LOSING_ZEROS = "exponential_minus_one log_plus_one negate sign sine tan tanh".split()
 _IDENTITIES = {"stablehlo.maximum": float("-inf"), "stablehlo.minimum": float("inf")}
 
 
@@ -85,14 +86,28 @@ def order_zeros_near_reductions(op: Operation, emit: Rewriter) -> Replacement:
     return _between_fences(op, emit)
 
 
-def _beside_small_reductions(module: Module) -> set[Value]:
+@rewrites(Op(_LOSING_ZEROS, Var(where=lambda t: t.kind == "float" and t.element.bits >= 16)))
+def keep_zeros_after_reductions(op: Operation, emit: Rewriter) -> Replacement:
+    """Fence an odd function off from a reduction before it, since YNNPACK's never gives -0."""
+    if avoids_ynnpack(emit.module) or op.results[0] not in emit.analysis(_after_small_reductions):
+        return None
+    return emit.again(op, fence(emit, op.operands[0]))
+
+
+def _small_reductions(module: Module) -> list[Operation]:
     """A fence stores an array, so a large reduction gets none. Most of those are kernels."""
     ops = [op for op in module.walk() if op.name in _REDUCTIONS and _is_handed_over(op)]
     ops = [op for op in ops if op.operands[0].type.is_static]
-    ops = [op for op in ops if bytes_of(op.operands[0]) <= MAX_SCRATCH_BYTES]
-    flow = Flow(module, FUSIBLE_OPS)
-    after = flow.downstream(op.results[0] for op in ops)
-    return after | flow.upstream(op.operands[0] for op in ops)
+    return [op for op in ops if bytes_of(op.operands[0]) <= MAX_SCRATCH_BYTES]
+
+
+def _after_small_reductions(module: Module) -> set[Value]:
+    return Flow(module, FUSIBLE_OPS).downstream(op.results[0] for op in _small_reductions(module))
+
+
+def _beside_small_reductions(module: Module) -> set[Value]:
+    reduced = (op.operands[0] for op in _small_reductions(module))
+    return _after_small_reductions(module) | Flow(module, FUSIBLE_OPS).upstream(reduced)
 
 
 def _is_handed_over(op: Operation) -> bool:
