@@ -27,9 +27,9 @@ def test_one_option_adds_the_suite(tmp_path):
         "--xlacore-backend",
         "faulty:honest",
         "-k",
-        "not atanh and (tanh/f32 or tanh/f64/ordinary)",
+        "not atanh and (tanh/f32 or tanh/f64/sweep)",
     )
     assert done.returncode == 1
     assert "1 failed, 1 passed" in done.stdout
     assert "5 xfailed" in done.stdout
-    assert "xlacore[faulty:honest]::tanh/f64/ordinary" in done.stdout
+    assert "xlacore[faulty:honest]::tanh/f64/sweep" in done.stdout

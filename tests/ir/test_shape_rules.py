@@ -37,6 +37,7 @@ UNVERIFIED = (
 UNVERIFIED_IN = {
     "stablehlo.dynamic_conv": ("must be positive", "one for each spatial axis"),
     "stablehlo.reduce_scatter": ("equal parts",),
+    "stablehlo.scatter": ("-> (f64[]), but has (f32[], f32[]) -> (f32[])",),  # no promotion
 }
 # These are written in a form that cannot hold a wrong value.
 UNPRINTABLE = re.compile(r"called_computations|(input|kernel|output)_.*_dimensions?")

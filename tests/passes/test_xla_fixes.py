@@ -8,7 +8,7 @@ from support import assert_same, build, reducer, run, run_python
 from xlacore import passes
 from xlacore.conformance._cases import GoldenCheck, all_cases
 from xlacore.conformance._oracles import EXACT
-from xlacore.conformance._programs import Generator
+from xlacore.conformance._programs import Generator, ops
 from xlacore.passes._xla._fixes import _indices as indices
 from xlacore.passes._xla._fixes import _softmax as softmax
 
@@ -312,6 +312,23 @@ def test_odd_functions_of_a_reduction_keep_the_sign_of_a_zero():
     zeros["negate"] = g.argument(np.zeros((4096, 2)), np.float32)
     module, inputs = g.program([x.max(1).apply(label).value for label, x in zeros.items()])
     assert np.signbit(xc.get_local_backend("cpu").compile(module)(*inputs)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("image", "weights", "groups"),
+    [
+        ((1, 1, 2, 65568), (1, 2, 1, 131136), {"feature_group_count": 65568}),
+        ((15, 6, 15, 1), (7, 2, 1, 24), {"batch_group_count": 3}),
+    ],
+)
+def test_groups_of_integers_neither_exhaust_the_memory_nor_abort(image, weights, groups):
+    g, int16 = Generator(0), np.dtype(np.int16)
+    x, filters = g.varied(int16, *image), g.varied(int16, *weights)
+    result = ops.convolve(x, filters, lhs_dilation=(2, 2), dtype=np.dtype(np.int32), **groups)
+    module, inputs = g.program([result.value])
+    own, expected = (xc.get_local_backend(name).compile(module) for name in ("cpu", "interpreter"))
+    assert_same(own(*inputs), expected(*inputs))
 
 
 def test_complex_powers_at_the_edges(backend):

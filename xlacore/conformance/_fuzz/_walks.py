@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xlacore.conformance._forms import ELEMENTWISE, STYLES, Form, Scope, takes
+from xlacore.conformance._forms import ELEMENTWISE, Form, Scope, takes
 from xlacore.conformance._fuzz._data import Style
 from xlacore.conformance._fuzz._exactness import Grade
 from xlacore.conformance._fuzz._fuzzer import FLOATS, NUMBERS, Fuzzer, Made, pattern
 from xlacore.conformance._oracles import SPECIAL, op_names
-from xlacore.conformance._programs import require
+from xlacore.conformance._programs import Generator, require
 from xlacore.ir import SIMPLE_OPS, DType, Value
 from xlacore.ir import tensor as xp
 
@@ -49,10 +49,17 @@ def sample(g: Fuzzer, x: Value, labels: Sequence[str] = _WITH_ATTRIBUTES) -> Seq
     return made
 
 
+@functools.cache
+def _styles_of(name: str, dtype: DType) -> list[str]:
+    """Return the classes of values that mean something to an op."""
+    sketches = (Form(Generator(seed), name, dtype, Scope(is_sketch=True)) for seed in range(6))
+    return sorted({style for sketch in sketches for style in sketch.styles})
+
+
 def _form(g: Fuzzer, label: str, dtype: DType, **options: Any) -> Sequence[Value]:
     (name,) = op_names(label)
     require(takes(name, dtype))
-    style = g.rng.choice(STYLES) if g.chance() else "ordinary"
+    style = g.rng.choice(_styles_of(name, dtype)) if g.chance() else "ordinary"
     scope = Scope(plainness=g.one_of(0, 0.5, 0.8), style=style, **options)
     form = Form(g, name, dtype, scope)
     return [*form.shared, *form.op.results]

@@ -32,7 +32,11 @@ from xlacore.passes._decompose._convolution import (
     is_decomposable,
     read_convolution,
 )
-from xlacore.passes._decompose._direct_convolutions import loop_over_groups, sum_over_taps
+from xlacore.passes._decompose._direct_convolutions import (
+    convolution_as_products,
+    loop_over_groups,
+    sum_over_taps,
+)
 from xlacore.passes._decompose._dots import (
     accumulator,
     can_expand_dot,

@@ -101,6 +101,11 @@ def _multiply_each_position(conv: Convolution) -> Tensor:
 
 @decomposes("convolution")
 def _convolve_by_taps(op: Operation, lhs: Tensor, rhs: Tensor) -> Tensor:
+    return convolution_as_products(op, lhs, rhs)
+
+
+def convolution_as_products(op: Operation, lhs: Tensor, rhs: Tensor) -> Tensor:
+    """Compute a convolution of any dtype by matrix products, with its groups as their batch."""
     if not rhs.size:
         return xp.zeros(op.results[0].type.dims, dtype=op.results[0].type.dtype)
     conv = read_convolution(op, lhs, rhs, accumulator(op))
