@@ -53,7 +53,8 @@ def sample(g: Fuzzer, x: Value, labels: Sequence[str] = _WITH_ATTRIBUTES) -> Seq
 def _styles_of(name: str, dtype: DType) -> list[str]:
     """Return the classes of values that mean something to an op."""
     sketches = (Form(Generator(seed), name, dtype, Scope(is_sketch=True)) for seed in range(6))
-    return sorted({style for sketch in sketches for style in sketch.styles})
+    styles = sorted({style for sketch in sketches for style in sketch.styles})
+    return styles + ["out_of_range"] * 4 * ("out_of_range" in styles)  # where most indexing fails
 
 
 def _form(g: Fuzzer, label: str, dtype: DType, **options: Any) -> Sequence[Value]:
