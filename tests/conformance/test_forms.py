@@ -33,7 +33,7 @@ def test_a_covering_has_every_pair_and_every_triple_in_few_forms():
 @pytest.mark.slow
 def test_the_default_level_has_each_common_producer_in_each_rank():
     plan = Plan("stablehlo.slice")
-    count = sum(count for _, count, is_full in schedule("stablehlo.slice") if not is_full)
+    count = sum(part.size for part in schedule("stablehlo.slice") if not part.is_full)
     had = {(own["x"], own["rank"]) for own in map(plan.classes, range(count))}
     sources = "argument broadcast concatenate constant pad reshape reverse slice transpose"
     assert had >= set(itertools.product(sources.split(), "2345"))

@@ -4,7 +4,7 @@ import collections
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlacore.conformance._cases._case import Case
 from xlacore.conformance._cases._forms_check import FormsCheck
@@ -43,14 +43,28 @@ _COUNTS = {
     "cholesky triangular_solve": (1, 2),
     f"get_dimension_size map {' '.join(SPECIAL)}": (0, 1),  # rare, or slow to compile
 }
+# The full level ends with so many forms to a share that have a constant such as 0, 1 or 2.
+_WITH_CONSTANTS = {
+    "add compare divide dot_general convolution multiply power": 14,
+    "clamp concatenate dynamic_update_slice maximum minimum remainder scatter select subtract": 8,
+    "and atan2 gather or shift_left shift_right_arithmetic shift_right_logical xor": 4,
+}
 _USUAL_COUNTS = (2, 2)
 _SIZED_BY_THE_OP = op_names("cholesky triangular_solve xlacore.attention")
 _LARGE = (Scope(max_elements=2**17, min_elements=2**16), Scope(long=65537), Scope(long=65568))
 _STYLES_OF_A_LARGE_FORM = 3
 
 
-def schedule(name: str) -> Iterator[tuple[DType, int, bool]]:
-    """Yield the dtype and the count of forms of each case of an op, and if only `full` has it."""
+class Part(NamedTuple):
+    """The forms of one case."""
+
+    dtype: DType
+    size: int
+    is_full: bool
+    has_constants: bool
+
+
+def schedule(name: str) -> Iterator[Part]:
     usual, more = next((n for key, n in _COUNTS.items() if name in op_names(key)), (0, 0))
     shares = [(dtype, _SHARES.get(BY_DTYPE[dtype].name, 0)) for dtype in COMMON_DTYPES]
     shares.sort(key=lambda pair: -pair[1])
@@ -59,9 +73,11 @@ def schedule(name: str) -> Iterator[tuple[DType, int, bool]]:
         usual, more = _USUAL_COUNTS
         totals = [(dtype, share * usual, False) for dtype, share in shares[:2]]
     totals += [(dtype, (share or _RARE_SHARE) * more, True) for dtype, share in shares]
-    for dtype, total, is_full in totals:
+    last = next((n for key, n in _WITH_CONSTANTS.items() if name in op_names(key)), 0)
+    constants = [(dtype, share * last, True) for dtype, share in shares]
+    for index, (dtype, total, is_full) in enumerate(totals + constants):
         parts = math.ceil(total / MAX_FORMS_IN_A_PROGRAM) * (takes(name, dtype) and total >= 1)
-        yield from [(dtype, int(total / max(parts, 1)), is_full)] * parts
+        yield from [Part(dtype, int(total / max(parts, 1)), is_full, index >= len(totals))] * parts
 
 
 @functools.cache
@@ -71,7 +87,7 @@ class Plan:
     def __init__(self, name: str) -> None:
         self._name, self._covering = name, Covering()
         self._classes: list[dict[str, str]] = []
-        self.dtypes = [dtype for dtype, count, _ in schedule(name) for _ in range(count)]
+        self._parts = [part for part in schedule(name) for _ in range(part.size)]
 
     def classes(self, index: int) -> dict[str, str]:
         while (earlier := len(self._classes)) <= index:
@@ -91,13 +107,15 @@ class Plan:
         is_large = index % 9 == 5 and self._name not in _SIZED_BY_THE_OP
         scope = _LARGE[index // 9 % len(_LARGE)] if is_large else Scope()
         g = Generator(f"{self._name} {index}")
-        return Form(g, self._name, self.dtypes[index], scope._replace(**options), covering)
+        part = self._parts[index]
+        scope = scope._replace(**options, splat=index if part.has_constants else None)
+        return Form(g, self._name, part.dtype, scope, covering)
 
 
 def cases() -> Iterator[Case]:
     for name in FORMS:
         start, numbers = 0, collections.Counter[DType]()
-        for dtype, count, is_full in schedule(name):
+        for dtype, count, is_full, _ in schedule(name):
             numbers[dtype] += 1
             make = functools.partial(_check, name, range(start, start := start + count))
             yield Case(name, BY_DTYPE[dtype].name, f"forms_{numbers[dtype]}", make, is_full=is_full)

@@ -117,8 +117,9 @@ _add("edges_of_widths", f"{_COPYING} {_INDEXING}", "pred s8 bf16 s32 f64", _EDGE
 # A compiler has a rule for each of these constants.
 for _names, _type in (("f32 f16", TensorType(np.dtype("f4"))), ("s32", TensorType(np.dtype("i4")))):
     _each = [f"constant {number}" for number in shortcuts(_type)]
-    _text = f"x=argument, y={'&'.join(_each)}, count={len(_each)}, shapes=67, elements=0"
-    _add("by_constants", _BINARY, _names, _text, "values=ordinary|limits")
+    _text = f"count={len(_each)}, shapes=67, elements=0, values=ordinary|limits"
+    _add("by_constants", _BINARY, _names, _text, f"x=argument, y={'&'.join(_each)}")
+    _add("of_constants", _BINARY, _names[:3], _text, f"y=argument, x={'&'.join(_each)}")
 
 _VECTORS = "elements=0, shapes=4097|259x255"
 _COMMON = "add compare exponential maximum multiply select"

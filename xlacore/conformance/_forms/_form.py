@@ -51,6 +51,8 @@ class Scope(NamedTuple):
     """The chance to leave each attribute at its identity, which many shortcuts need of several."""
     style: str = "ordinary"
     min_elements: int = 0
+    splat: int | None = None
+    """Which operand, counted round and round, is one of the commonest constants."""
     is_sketch: bool = False
     """Whether only the classes are wanted, so that operands need no values and no producers."""
 
@@ -215,6 +217,8 @@ class Form:
             numbers = [own for own in sources if own.startswith("constant ")]
             usual = 2 * (len(numbers) > 2 and bool(values) and not has_constant)
             rare = [*RARE_SOURCES, *numbers[usual:]]
+            if (splat := self._scope.splat) is not None and splat % len(operands) == len(values):
+                sources, rare = {own: sources[own] for own in numbers[:5]} or sources, []
             way = "argument"
             if x.name:
                 plainness = self._scope.plainness / 4

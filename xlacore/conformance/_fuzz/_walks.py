@@ -60,7 +60,7 @@ def _styles_of(name: str, dtype: DType) -> list[str]:
 def _form(g: Fuzzer, label: str, dtype: DType, **options: Any) -> Sequence[Value]:
     (name,) = op_names(label)
     require(takes(name, dtype))
-    style = g.rng.choice(_styles_of(name, dtype)) if g.chance() else "ordinary"
+    style = g.rng.choice(_styles_of(name, dtype)) if g.chance(0.75) else "ordinary"
     scope = Scope(plainness=g.one_of(0, 0.5, 0.8), style=style, **options)
     form = Form(g, name, dtype, scope)
     return [*form.shared, *form.op.results]
