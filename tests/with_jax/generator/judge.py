@@ -116,6 +116,9 @@ class References:
         wide, spread = self.wide
         spread = spread * self.roundings
         suspects = suspects & ~is_near(own, wide, self.slack(wide) + spread)
+        if not self.is_integer:  # an infinity is right if the result is too large for the dtype
+            is_too_large = abs(wide) > float(jnp.finfo(self.dtype).max)
+            suspects &= ~(is_too_large & (own == np.sign(wide) * np.inf))
         if self.program.has_extremes:  # XLA may hide an overflow or a NaN, as the docs say
             suspects &= ~is_near(own, theirs, self.slack(theirs) + spread)
         if suspects.any():
