@@ -331,6 +331,14 @@ def test_groups_of_integers_neither_exhaust_the_memory_nor_abort(image, weights,
     assert_same(own(*inputs), expected(*inputs))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32])
+def test_a_convolution_of_constants_wraps_around(dtype):
+    g = Generator(0)
+    x, weights = (g.varied_array(np.dtype(dtype), *dims) for dims in ((1, 3, 3, 2), (1, 1, 2, 4)))
+    module, _ = g.program([ops.convolve(g.literal(x), g.literal(weights)).value])
+    assert_same(xc.get_local_backend("cpu").compile(module)()[0], x @ weights[0, 0])
+
+
 def test_complex_powers_at_the_edges(backend):
     vanishing = [(0, 1 + 2j), (-0.0, 0.5), (2, -np.inf), (0.5, np.inf), (np.inf, -1 + 2j)]
     known = dict.fromkeys([*vanishing, (np.inf, -1)], 0) | {(0, 0): 1, (1, np.inf): 1}

@@ -79,7 +79,8 @@ def catch_by_hand(name):
     fault = FAULTS[name]
     ops = fault.ops if fault.is_compiled or fault.ops else ("runtime",)
     backend = fault.factory(device_count=fault.device_count)
-    cases = sorted(_cases(False), key=lambda c: (c.op not in (*ops, "company"), c.op not in ops))
+    cases = sorted(_cases(False), key=lambda c: ("forms_" in c.id, c.op not in ops))
+    cases.sort(key=lambda case: case.op not in (*ops, "company"))
     return next((case.id for case in cases if _fails(case.make(), backend)), None)
 
 

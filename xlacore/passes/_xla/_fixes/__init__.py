@@ -58,6 +58,7 @@ def xla_fixes(*, on_cpu: bool = True) -> tuple[Pass, ...]:
         _narrow_types.promote_before_folding,
         _regions.loop_over_unfusable_regions,
         *((_convolutions.keep_groups_apart,) if on_cpu else ()),
+        _convolutions.wrap_folded_convolutions,
         _padding.crop_by_slicing,
         _windows.select_the_first_of_equals,
         _indices.widen_narrow_indices,
