@@ -148,3 +148,9 @@ def test_a_quotient_of_a_short_iota_is_exact_and_is_folded():
     executable = build(program).Compile(backend="cpu")
     assert_same(executable(), (np.arange(1, 91) // 41).astype(np.float32))
     assert " divide(" not in executable.get_hlo_modules()[0].to_string()
+
+
+def test_a_constant_over_a_broadcast():
+    x, y = np.linspace(-3, 3, 65, dtype=np.float32), np.float32([0.7])
+    program = build(lambda b, y: b.Constant(x) / b.BroadcastInDim(y * -1, (65,), (0,)), "f32[1]")
+    assert_same(program.Compile(backend="cpu")(y), x / -y)

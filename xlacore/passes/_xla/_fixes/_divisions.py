@@ -73,6 +73,8 @@ def keep_divisions_by_broadcasts(op: Operation, emit: Rewriter, x: Value, y: Val
     origins = emit.analysis(Origins)
     if not origins.may_be_broadcast(y) or origins.may_fold(y) or _may_be_a_product(op, emit):
         return None
+    if origins.may_fold(x):  # XLA would fold the test that hides the broadcast
+        op = dataclasses.replace(op, operands=(emit.barrier(x), y))
     return _true_division(op, emit)
 
 
