@@ -32,6 +32,7 @@ from xlacore.passes._xla._cpu_tuning._outlining_limits import (
     MAX_OPS,
     WORK_OF_A_CALL,
     Costs,
+    is_inexact_root,
     is_slow_update,
 )
 from xlacore.passes._xla._flags import with_cpu_flag, without_xla_passes
@@ -55,7 +56,8 @@ def fuse_small_ops(module: Module) -> Module:
     """Compile each loop of small ops, and each long run of them, into one piece of code."""
     if not _may_outline(module):
         return module
-    if "stablehlo.while" in module.op_names and any(map(is_slow_update, module.walk())):
+    harmed = (is_slow_update(op) or is_inexact_root(op) for op in module.walk())
+    if "stablehlo.while" in module.op_names and any(harmed):
         module = without_xla_passes(module, "small-while-loop-hoisting")  # XLA's own outlining
     main = _Outliner(module).function(module.main, in_loop=False)
     if main is module.main:

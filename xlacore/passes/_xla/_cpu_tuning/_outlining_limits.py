@@ -139,9 +139,8 @@ def _why_not(op: Operation, largest: int) -> str | None:
             return f"{value.type} cannot be compiled whole"
     if op.name in _CONTROL_FLOW or op.name in _FREE:
         return None
-    if op.name == "stablehlo.cbrt" and op.results[0].type.element.name == "f64":
-        if jaxlib_has_quirk("inexact_f64_cbrt_in_kernels"):
-            return "this jaxlib would compute it less exactly"
+    if is_inexact_root(op):
+        return "this jaxlib would compute it less exactly"
     if is_slow_update(op):
         return "this jaxlib would write the whole array anew"
     if op.name == "stablehlo.dot_general":
@@ -176,6 +175,11 @@ def _is_a_short_list(top_k: Operation) -> bool:
     """For f32, XLA takes a time that grows with k, and ranking one that grows with the row."""
     type = top_k.operands[0].type
     return type.element.name == "f32" and type.dims[-1] > 4 * (top_k.attributes["k"] + 1)
+
+
+def is_inexact_root(op: Operation) -> bool:
+    is_wide = op.name == "stablehlo.cbrt" and op.results[0].type.element.name == "f64"
+    return is_wide and jaxlib_has_quirk("inexact_f64_cbrt_in_kernels")
 
 
 def is_slow_update(op: Operation) -> bool:
