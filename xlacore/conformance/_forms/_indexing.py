@@ -126,11 +126,9 @@ class _Windows:
             outside = g.rng.choice([-self._steps[0], self.shape[self.mapped[0]]])
             if style == "out_of_range" and low <= outside <= high:
                 rows[g.rng.randrange(len(rows)), 0] = outside
-        rows = (
-            rows[np.lexsort(rows.T[::-1].astype(np.uint64 if rows.dtype.kind == "u" else np.int64))]
-            if self.is_sorted
-            else rows
-        )
+        if self.is_sorted:
+            keys = rows.astype(np.uint64 if rows.dtype.kind == "u" else np.int64)
+            rows = rows[np.lexsort(keys.T[::-1])]
         vectors = rows.astype(type.dtype).reshape(*self._grid, -1)
         return vectors[..., 0] if self._at < 0 else np.moveaxis(vectors, -1, self._at)
 
