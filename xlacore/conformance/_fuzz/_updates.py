@@ -84,7 +84,7 @@ def chain_of_views(g: Fuzzer) -> Made:
     """Chain ops that only move data, which compilers compose into one."""
     x, label = _target(g, 0.2).value, g.pick(_VIEWS)
     for _ in range(g.rng.randint(2, 3)):
-        (x,) = sample(g, x, [label])
+        x = sample(g, x, [label])[-1]  # after any operand that is a result too
         label = label if g.chance() else g.pick(_VIEWS)
     return x
 
