@@ -118,7 +118,7 @@ class References:
         suspects = suspects & ~is_near(own, wide, self.slack(wide) + spread)
         if not self.is_integer:  # an infinity is right if the result is too large for the dtype
             is_too_large = abs(wide) > float(jnp.finfo(self.dtype).max)
-            suspects &= ~(is_too_large & (own == np.sign(wide) * np.inf))
+            suspects &= ~(is_too_large & (own == np.copysign(np.inf, wide)))
         if self.program.has_extremes:  # XLA may hide an overflow or a NaN, as the docs say
             suspects &= ~is_near(own, theirs, self.slack(theirs) + spread)
         if suspects.any():

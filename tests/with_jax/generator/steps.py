@@ -323,13 +323,13 @@ def stencil_loop(draw):
 
 @step("always", "f")
 def recurrence(draw):
-    weights = draw.weights(8, 8)
+    weights = draw.weights(16, 16)
 
     def run(x, w, i):
-        matrix = weights(w) / 9
-        return lax.scan(lambda h, row: (jnp.sin(h @ matrix + row),) * 2, w[:8], x)[1]
+        matrix = weights(w) / 17
+        return lax.scan(lambda h, row: (jnp.sin(h @ matrix + row),) * 2, w[:16], x)[1]
 
-    return (30, 8), run
+    return (30, 16), run
 
 
 @step("always", "hf")
