@@ -43,7 +43,10 @@ class Program:
             return pull_back([ramp(result) for result in results])
 
         def tangent(x, w, i):
-            return jax.jvp(lambda x: chain(x, w, i), [x], [ramp(x)])
+            """That of a NaN is open: in the spec a pool's padding displaces it, in XLA not."""
+            results, tangents = jax.jvp(lambda x: chain(x, w, i), [x], [ramp(x)])
+            pairs = zip(results, tangents, strict=True)
+            return results, [jnp.where(jnp.isnan(y), y, dy) for y, dy in pairs]
 
         inner = {"grad": gradient, "jvp": tangent}.get(self.transform.removeprefix("vmap "), chain)
         return jax.vmap(inner, (0, None, 0)) if self.transform.startswith("vmap") else inner
