@@ -22,7 +22,7 @@ MATRICES = [
 
 
 def step(x, keys, values, table, layers):
-    """A matrix is its numbers and a scale for each output, which only 8-bit ones use."""
+    """A matrix is its numbers and, if those are 8-bit, a scale for each output."""
 
     def linear(x, matrix):
         numbers, scales = matrix
@@ -54,7 +54,7 @@ def arguments_in(dtype):
         scale = np.float32(1 / 74 / shape[1] ** 0.5)
         if dtype == np.int8:
             return numbers, np.full(shape[0], scale)
-        return (numbers * scale).astype(dtype), np.ones(0, np.float32)
+        return (numbers * scale).astype(dtype), None
 
     def normal(*shape):
         return generator.standard_normal(shape, np.float32).astype(floats)
@@ -67,7 +67,7 @@ def arguments_in(dtype):
 def on_cpu(function, arguments):
     """Return the result, and a trial of the function with its arguments in buffers."""
     flat, tree = jax.tree.flatten(arguments)
-    jitted = jax.jit(lambda *flat: function(*jax.tree.unflatten(tree, flat)), keep_unused=True)
+    jitted = jax.jit(lambda *flat: function(*jax.tree.unflatten(tree, flat)))
     executable = xc.loads(jitted.lower(*flat).as_text()).Compile(backend="cpu")
     buffers = list(map(executable.backend.buffer_from_pyval, flat))
     trial = timed(lambda: executable.Execute(buffers).block_host_until_ready())

@@ -13,10 +13,10 @@ SHARED_HEADS, FEATURES = 3, 64
 class Linear(torch.nn.Module):
     def __init__(self, matrix, dtype, keeps_bytes):
         super().__init__()
-        numbers, scales = map(torch.from_numpy, matrix)
-        if len(scales) and not keeps_bytes:
-            numbers, scales = numbers * scales[:, None], scales[:0]
-        self.register_buffer("numbers", numbers.to(torch.int8 if len(scales) else dtype))
+        numbers, scales = (None if x is None else torch.from_numpy(x) for x in matrix)
+        if scales is not None and not keeps_bytes:
+            numbers, scales = numbers * scales[:, None], None
+        self.register_buffer("numbers", numbers.to(dtype if scales is None else torch.int8))
         self.register_buffer("scales", scales)
 
     def forward(self, x):

@@ -35,7 +35,8 @@ from xlacore_cpu._kernels.loops import (
     walk,
 )
 from xlacore_cpu._kernels.rows._schedule import Schedule, is_ordered, vector_choices
-from xlacore_cpu._kernels.rows._writer import write_rows
+from xlacore_cpu._kernels.rows._writer import Writer
+from xlacore_cpu._kernels.rows._sweeps import SweepWriter
 
 MIN_LANES_IN_USE = 1.5
 """With less gain over scalar code, XLA's own may be faster."""
@@ -66,11 +67,15 @@ def put_rows(graph: Graph, name: str, describe: Callable[[], Anchor], target: Ta
         _put(group, name, schedule, outputs, box)
 
 
+def _writer(schedule: Schedule) -> type[Writer]:
+    return SweepWriter if schedule.swept else Writer
+
+
 def _put(
     group: Group, name: str, schedule: Schedule, outputs: Sequence[Output], box: Sizes
 ) -> None:
     operands = arrays_read(schedule.stores)
-    kernel = write_rows(name, schedule, box, operands)
+    kernel = _writer(schedule)(schedule, box, operands).kernel(name)
     put_in(group, ir.Emitter(group.anchor.op.location), kernel, operands, outputs)
 
 
@@ -122,7 +127,7 @@ def _put_in_two_steps(
     if count == 1 or is_large or schedule.copies_mostly_gaps(box):
         return False
     emit = ir.Emitter(anchor.op.location)
-    called = write_rows(name, schedule, box, operands).call(emit, operands, types)
+    called = _writer(schedule)(schedule, box, operands).kernel(name).call(emit, operands, types)
     parts = [output.restored(emit, x) for output, x in zip(outputs, called, strict=True)]
     graph.add(emit.operations, anchor.op, before=True)
     group = Group(graph, _combining(describe(), parts))

@@ -44,6 +44,13 @@ BYTES_IN_AN_INSTRUCTION = 2.75
 MAX_BYTES_IN_A_SHORT_ROW = 512
 COST_OF_MANY_STREAMS = 2.0
 """Memory delivers one long row at a time so much faster than several side by side."""
+GAINS_OF_DISTANT_ROWS = {2: 1.3, 3: 1.4, 4: 1.45}
+"""But it delivers more from a few places that are pages apart. Many would evict each other."""
+MIN_BYTES_APART = 4 * PAGE
+TERMS_TO_SWEEP = range(32, 2**14 + 1)
+"""A sweep has no blocks, so the rounding errors of a longer sum would grow too large."""
+VECTORS_IN_A_SWEEP = 2
+MAX_TOTALS_IN_A_SWEEP = 2**14
 
 
 def is_ordered(nodes: Sequence[Node]) -> bool:
@@ -165,6 +172,7 @@ class Schedule:
         most = MAX_ROWS
         if axis is self.vector:
             most = MAX_VECTORS_IN_A_ROW if self.sums_lanes or not self.inner else 16
+            most = VECTORS_IN_A_SWEEP if self.swept else most
         choices = {evened(self._length(axis), min(n, most)) for n in (count + 1, 2 * count)}
         return sorted((n for n in choices if n > count), reverse=True)
 
@@ -209,18 +217,52 @@ class Schedule:
         once = (n for n in large if size_of(n.axes) >= least and not self._overlaps(n.index))
         return [node for node in once if node.axes.intersection(self.inner)]
 
+    @functools.cached_property
+    def _only_reduces_streams(self) -> bool:
+        if not self.streams or self.windows or self.limits:
+            return False
+        terms = walk(x for node in self.reductions for x in node.operands)
+        is_one_pass = not any(node.op == "reduce" for node in terms)
+        return is_one_pass and all(store.axes.isdisjoint(self.inner) for store in self.stores)
+
+    @property
+    def spreads_rows(self) -> bool:
+        """Whether the rows of a tile come from different parts of their axes."""
+        return self.sums_lanes and self._only_reduces_streams
+
+    @functools.cached_property
+    def swept(self) -> list[Axis]:
+        """The outer loops that go inside the inner one, so that memory is read in its order."""
+        if self.sums_lanes or len(self.inner) != 1 or not self._only_reduces_streams:
+            return []
+        (inner,) = self.inner
+        if inner.size not in TERMS_TO_SWEEP or any(n.data.finds_place for n in self.reductions):
+            return []
+        pitch = abs(self.memory.stride(inner))
+        axes = [axis for axis in self.outer if 0 < abs(self.memory.stride(axis)) < pitch]
+        return axes if self.vector in axes and size_of(axes) > 8 * self.lanes else []
+
     def _rows_side_by_side(self, stream: Node, tile: Sizes) -> list[Axis]:
         return [a for a in self.outer if a is not self.vector and tile[a] > 1 and a in stream.axes]
+
+    def _distant_rows(self, stream: Node, tile: Sizes) -> int:
+        """Return in how many places a tile reads `stream`, if all are far from each other."""
+        rows = self._rows_side_by_side(stream, tile) if self.spreads_rows else []
+        gaps = (abs(stream.index.stride(a)) * ceil_divide(a.size, tile[a]) for a in rows)
+        are_far = all(gap * stream.dtype.itemsize >= MIN_BYTES_APART for gap in gaps)
+        return math.prod(tile[axis] for axis in rows) if are_far else 1
 
     def rows_in_a_block(self, stream: Node) -> int:
         """Return how many short rows of `stream` a tile has, if they lie end to end, or else 1."""
         rows, length = self._rows_side_by_side(stream, self.steps), self.vector.size
         is_short = self.sums_lanes and length * stream.dtype.itemsize <= 2 * BYTES_AHEAD
         is_block = is_short and len(rows) == 1 and stream.index.stride(rows[0]) == length
-        return self.steps[rows[0]] if is_block else 1
+        return self.steps[rows[0]] if is_block and not self.spreads_rows else 1
 
     def needs_prefetching(self, stream: Node) -> bool:
         """A light loop that loads half a cache line at a time gets its rows faster unasked."""
+        if self._distant_rows(stream, self.steps) > 1:
+            return False
         is_in_order = self.sums_lanes and not self._rows_side_by_side(stream, self.steps)
         first, *others = self.reductions
         is_light = not (others or first.data.finds_place) and all(
@@ -235,6 +277,8 @@ class Schedule:
         if not self.sums_lanes:
             return ceil_divide(ahead, self.steps[self.vector]) * stream.index.stride(self.inner[-1])
         rows = self._rows_side_by_side(stream, self.steps)
+        if rows and self.spreads_rows:
+            return ahead // 4
         if rows and self.vector.size <= 2 * ahead:
             tile = self.steps[rows[-1]] * stream.index.stride(rows[-1])
             return tile * ceil_divide(ahead, abs(tile))
@@ -247,7 +291,9 @@ class Schedule:
             is_long = self.vector.size * node.dtype.itemsize > MAX_BYTES_IN_A_SHORT_ROW
             are_many = is_long and self._rows_side_by_side(node, tile)
             factor = COST_OF_MANY_STREAMS if are_many else 1.0
-            if not self.sums_lanes and tile[self.vector] < self._length(self.vector):
+            if (places := self._distant_rows(node, tile)) > 1:
+                factor = 1 / GAINS_OF_DISTANT_ROWS.get(places, 1)
+            if not (self.sums_lanes or self.swept) and tile[self.vector] < self._length(self.vector):
                 piece = tile[self.vector] * self.lanes * node.dtype.itemsize
                 factor *= 1 + MAX_BYTES_IN_A_SHORT_ROW / piece
             total += size_of(node.axes) * node.dtype.itemsize * factor
@@ -289,7 +335,7 @@ class Schedule:
         if splits:
             axes.sort(key=lambda axis: -abs(self.memory.stride(axis)))
         # Each task copies again what its windows share with the next one's.
-        fewer = 4 if splits else 2 if self.windows else 1
+        fewer = 4 if splits or self.swept else 2 if self.windows else 1
         return self._box(axes, TASKS_FOR_A_THREAD // fewer, MAX_STAGED_BYTES)
 
     def box_of_many_windows(self) -> Sizes:
@@ -306,7 +352,11 @@ class Schedule:
         def fits(box: Sizes) -> bool:
             return count_boxes(self.turns, box) >= tasks and self.staged_bytes(box) <= most_bytes
 
-        return largest_box(self.turns, axes, fits)
+        def has_few_totals(box: Sizes) -> bool:
+            tiles = math.prod(box[axis] for axis in self.swept) * len(self.reductions)
+            return tiles * math.prod(self.steps.values()) <= MAX_TOTALS_IN_A_SWEEP
+
+        return largest_box(largest_box(self.turns, self.swept, has_few_totals), axes, fits)
 
     def should_split(self) -> bool:
         """Whether the outer loops alone would leave threads idle, or make them share each page."""
@@ -323,5 +373,6 @@ class Schedule:
         is_uneven = ceil_divide(tasks, self.threads) * self.threads > most_idle * tasks
         pitch = min(abs(self.memory.stride(axis)) for axis in self.inner)
         is_one_block = pitch > max((abs(self.memory.stride(a)) for a in self.outer), default=0)
-        is_narrow = is_one_block and pitch * 4 < self.threads * 2 * PAGE
+        row_bytes = pitch * (self.streams[0].dtype.itemsize if self.swept else 4)
+        is_narrow = is_one_block and row_bytes < self.threads * (4 if self.swept else 2) * PAGE
         return is_uneven or (is_narrow and len(self.reductions) == 1 and not self.windows)

@@ -37,49 +37,51 @@ MIN_COST_TO_KEEP = 12
 MAX_KEPT_BYTES = 2**19
 
 
-def write_rows(
-    name: str, schedule: Schedule, box: Sizes, operands: Sequence[ir.Value]
-) -> MachineKernel:
-    """Return a kernel with a task for each `box` of turns.
-
-    If that cuts the inner loops, each result has a leading dimension with a part for each cut.
-    """
-    code = Code(schedule.target)
-    evaluate = Evaluator(code, [*operands, *(store.data for store in schedule.stores)])
-    _Writer(schedule, evaluate, box).write_task()
-    return code.kernel(name, count_boxes(schedule.turns, box), schedule.threads, schedule.flops)
-
-
 def _ends_a_pass(node: Node) -> bool:
     return node.op in ("reduce", "window")
 
 
-class _Writer:
-    def __init__(self, schedule: Schedule, evaluate: Evaluator, box: Sizes) -> None:
-        self.plan, self.evaluate, self.code, self.box = schedule, evaluate, evaluate.code, box
+class Writer:
+    """Writes a kernel with a task for each `box` of turns.
+
+    If that cuts the inner loops, each result has a leading dimension with a part for each cut.
+    """
+
+    def __init__(self, schedule: Schedule, box: Sizes, operands: Sequence[ir.Value]) -> None:
+        self.plan, self.code, self.box = schedule, Code(schedule.target), box
+        self.evaluate = Evaluator(self.code, [*operands, *(own.data for own in schedule.stores)])
         self.inner = frozenset(schedule.inner)
         self.ranges = box_ranges(self.code.task, schedule.turns, box)
         self.inner_ranges = {axis: self.ranges[axis] for axis in schedule.inner}
 
-    def write_task(self) -> None:
-        plan, evaluate = self.plan, self.evaluate
+    def kernel(self, name: str) -> MachineKernel:
+        plan = self.plan
         self._stage_windows()
         self._choose_parts()
+        self._write_loops()
+        return self.code.kernel(name, count_boxes(plan.turns, self.box), plan.threads, plan.flops)
+
+    def _write_loops(self) -> None:
+        plan, evaluate = self.plan, self.evaluate
         whole = [store for store in plan.stores if not self.inner.isdisjoint(store.axes)]
         passes = self._passes()
         roots = [[x for node in own for x in node.operands] for own in (*passes, whole)]
         for turn in nest(self.code, {axis: self.ranges[axis] for axis in plan.outer}):
-            corner = {a: within(a, i * plan.steps[a], plan.steps[a]) for a, i in turn.items()}
-            rows = self._points(Point(corner), plan.steps)
+            corner = self._corner(turn)
+            rows = self._spread_rows(turn) if plan.spreads_rows else self._points(Point(corner), plan.steps)
             for number, reductions in enumerate(passes):
                 kept = self._to_keep(roots[number], roots[number + 1 :], corner)
                 self._reduce(reductions, rows, kept)
                 evaluate.views.update(kept)
             if whole:
                 self._hoist(roots[-1], rows)
-                for points in self._sweep(self.inner_ranges):
+                for points in self._inner_loops(self.inner_ranges):
                     evaluate.store(whole, [_joined(row, point) for row in rows for point in points])
             self._store_rows([store for store in plan.stores if store not in whole], rows)
+
+    def _corner(self, turn: Mapping[Axis, Scalar]) -> dict[Axis, Scalar]:
+        steps = self.plan.steps
+        return {axis: within(axis, i * steps[axis], steps[axis]) for axis, i in turn.items()}
 
     def _store_rows(self, stores: Sequence[Node], rows: Sequence[Point]) -> None:
         if not self.plan.limits:
@@ -154,7 +156,16 @@ class _Writer:
             ]
         return points
 
-    def _sweep(self, ranges: Ranges) -> Iterator[list[Point]]:
+    def _spread_rows(self, turn: Mapping[Axis, Scalar]) -> list[Point]:
+        """Return a row from each part of each axis. The last part may overlap the one before."""
+        rows = [Point(turn)]
+        for axis, i in turn.items():
+            length = self.plan.turns[axis]
+            starts = [min(start, axis.size - length) for start in range(0, axis.size, length)]
+            rows = [row.moved({axis: i + start}) for row in rows for start in starts]
+        return rows
+
+    def _inner_loops(self, ranges: Ranges) -> Iterator[list[Point]]:
         """Make the inner loops, and yield the points of a turn, and then those of the tail."""
         steps = self.plan.steps
         *others, last = ranges
@@ -222,10 +233,10 @@ class _Writer:
         ranges: Ranges,
         kept: Mapping[Node, View],
     ) -> dict[tuple[Node, int], State]:
-        """Return the state of each reduction and row after a sweep of `ranges`."""
+        """Return the state of each reduction and row after a pass over `ranges`."""
         keys = [(node, row) for row in range(len(rows)) for node in nodes]
         cells = {key: [self._cells(key[0]) for _ in range(slots)] for key in keys}
-        for points in self._sweep(ranges):
+        for points in self._inner_loops(ranges):
             tile = [_joined(row, point) for row in rows for point in points]
             if nodes[0] is self.plan.reductions[0]:
                 self._prefetch(tile)
