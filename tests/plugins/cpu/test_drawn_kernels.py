@@ -8,6 +8,7 @@ from jax import lax
 
 from kernel_checks import TARGETS, check, check_compiles_for_aarch64, drawn, kernel_names
 from kernel_programs import FAMILIES, Draw, check_drawn
+from xlacore_cpu._kernels.rows import _schedule
 
 SLOW = pytest.mark.slow
 
@@ -60,6 +61,36 @@ def test_sizes_around_the_vector_width(name, bits):
         dtype = jnp.bfloat16 if size % lanes == 1 else np.float32
         arrays = [drawn(generator, shape, dtype, hard=True) for shape in shapes(size)]
         check(function, *arrays, bits=bits, against_jax=size == lanes - 1)
+
+
+STREAMED = {
+    "product": lambda x, w: x @ w,
+    "scaled": lambda x, w: jnp.maximum(x @ w * w[0], 0).reshape(2, -1, 1),
+    "extremes": lambda x, w: (w.max(0), w.min(0), (w * x[0, :, None]).sum(0), (w > 3).any(0)),
+    "batched": lambda x, w: jnp.stack([w, -w], 0).max(1) + x[:, :1],
+}
+
+
+@pytest.mark.parametrize(
+    ("bits", "terms", "columns", "dtype"),
+    [
+        (256, 101, 67, np.float32),
+        pytest.param(128, 32, 33, np.float64, marks=SLOW),
+        pytest.param(128, 205, 47, jnp.bfloat16, marks=SLOW),
+        pytest.param(512, 41, 145, np.float32, marks=SLOW),
+        pytest.param(256, 35, 16_411, np.float32, marks=SLOW),
+    ],
+)
+@pytest.mark.parametrize("name", STREAMED)
+def test_arrays_that_are_read_in_several_places_at_once(
+    name, bits, terms, columns, dtype, monkeypatch
+):
+    monkeypatch.setattr(_schedule, "MIN_BYTES_IN_A_STREAM", 1)
+    monkeypatch.setattr(_schedule, "MIN_BYTES_APART", 1)
+    generator = np.random.default_rng(0)
+    x, w = (drawn(generator, shape, dtype, hard=True) for shape in [(2, terms), (terms, columns)])
+    check(STREAMED[name], x, w, bits=bits)
+    check(lambda x, w: STREAMED[name](x, w.T), x, w.T.copy(), bits=bits)
 
 
 def test_a_softmax_keeps_hard_values():

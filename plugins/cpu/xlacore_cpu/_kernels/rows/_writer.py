@@ -1,11 +1,12 @@
 """The code of a row kernel."""
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from xlacore import ir
 from xlacore.pjrt import MachineKernel
-from xlacore_cpu._kernels.llvm import CACHE_LINE, S32, Cell, Code, Scalar, is_float, least
+from xlacore_cpu._kernels.llvm import CACHE_LINE, S32, Cell, Code, Pointer, Scalar, is_float, least
 from xlacore_cpu._kernels.loops import (
     Axis,
     Evaluator,
@@ -39,6 +40,10 @@ MAX_KEPT_BYTES = 2**19
 
 def _ends_a_pass(node: Node) -> bool:
     return node.op in ("reduce", "window")
+
+
+def _one_in_each_line(addresses: Sequence[Pointer]) -> Iterable[Pointer]:
+    return {(x.base, x.offset * x.dtype.itemsize // CACHE_LINE): x for x in addresses}.values()
 
 
 class Writer:
@@ -238,7 +243,7 @@ class Writer:
         cells = {key: [self._cells(key[0]) for _ in range(slots)] for key in keys}
         for points in self._inner_loops(ranges):
             tile = [_joined(row, point) for row in rows for point in points]
-            if nodes[0] is self.plan.reductions[0]:
+            if self._longest_pass[0] is nodes[0]:
                 self._prefetch(tile)
             self.evaluate.interleave([x for node in nodes for x in node.operands], tile)
             for slot, point in enumerate(points):
@@ -255,17 +260,30 @@ class Writer:
             states[key] = parts[0]
         return states
 
+    @functools.cached_property
+    def _longest_pass(self) -> list[Node]:
+        def cost(reductions: list[Node]) -> int:
+            terms = walk((x for node in reductions for x in node.operands), _ends_a_pass)
+            return sum(cost_of(node.op) for node in terms if not self.inner.isdisjoint(node.axes))
+
+        return max(self._passes(), key=cost)
+
     def _prefetch(self, points: Sequence[Point]) -> None:
+        """Ask for what the next rows will read, and for where this one will be stored."""
         plan = self.plan
         for node in filter(plan.needs_prefetching, plan.streams):
-            view, line = self.evaluate.view(node), CACHE_LINE // node.dtype.itemsize
-            addresses = [view.address(point.at) for point in points]
+            addresses = [self.evaluate.view(node).address(point.at) for point in points]
             if (rows := plan.rows_in_a_block(node)) > 1:
                 # In the order of memory. Row by row, several turns would ask for the same lines.
                 first = addresses[0] + points[0].at[plan.vector] * (rows - 1)
-                addresses = [first + i for i in range(0, rows * plan.steps[plan.vector], line)]
-            for address in {(own.base, own.offset // line): own for own in addresses}.values():
+                addresses = [first + i for i in range(rows * plan.steps[plan.vector])]
+            for address in _one_in_each_line(addresses):
                 (address + plan.prefetch_distance(node)).prefetch()
+        for store in plan.stores if plan.streams and plan.sums_lanes else ():
+            if store.index.stride(plan.vector) == 1:
+                view = self.evaluate.view(store)
+                for address in _one_in_each_line([view.address(point.at) for point in points]):
+                    address.prefetch(writes=True)
 
     def _step(self, node: Node, point: Point, cells: list[Cell]) -> None:
         terms, old = [self.evaluate(x, point) for x in node.operands], _state(cells)
