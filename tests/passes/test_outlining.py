@@ -102,6 +102,12 @@ def best_rows(b, _, x, a):
     )
 
 
+def add_outer_products(b, _, x, a):
+    row = b.Slice(b.Sin(x), (0, 0), (1, 32))
+    outer = b.DotGeneral(row, b.Slice(a, (1, 0), (2, 32)), (([0], [0]), ([], [])))
+    return x + b.Transpose(outer, (1, 0))
+
+
 def factorise(name):
     return lambda b, _, x, a: b.Sin(b.GetTupleElement(getattr(b, name)(x + a), 0))
 
@@ -116,6 +122,7 @@ def slow(*values):
         (solve, [(3, 3), (3, 3)]),
         slow(nested, [(3, 3), (3, 3)]),
         (write_rows, [(5000, 9), (3, 3)]),
+        (add_outer_products, [(32, 32), (32, 32)]),
         slow(best_rows, [(6, 5), (6, 5)]),
         slow(add_to_rows, [(5000, 3), (3, 3)]),
         slow(factorise("LU"), [(4, 4), (4, 4)]),

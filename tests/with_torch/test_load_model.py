@@ -178,6 +178,35 @@ def test_size_one_is_refused_where_it_changes_a_shape(function, op):
         model(x[:1])
 
 
+def write_to_the_copy(x):
+    (y := x * 2).T.reshape(-1).add_(1)
+    return y
+
+
+def write_to_the_source(x):
+    copy = (y := x * 2).T.contiguous()
+    y[:, 0] = 7
+    return copy
+
+
+@pytest.mark.parametrize("function", [write_to_the_copy, write_to_the_source])
+def test_size_one_is_refused_where_a_copy_would_become_a_view(function, tmp_path):
+    x = torch.rand(4, 3)
+    program = torch.export.export(Function(function), (x,), dynamic_shapes=[{0: Dim.AUTO}])
+    torch.export.save(program, tmp_path / "f.pt2")
+    model = xc.load_model(tmp_path / "f.pt2", "interpreter")
+    assert_close(torch.tensor(model(x[:2])), function(x[:2]))
+    with pytest.raises(xc.ShapeError, match=r"x has size 1.*no longer copies"):
+        model(x[:1])
+
+
+def test_size_one_is_taken_where_no_write_through_a_view_shows():
+    function = Function(lambda x: (x * 2).T.reshape(-1).add_(1).relu_())
+    x = torch.rand(4, 3)
+    program = torch.export.export(function, (x,), dynamic_shapes=[{0: Dim.AUTO}])
+    assert_close(torch.tensor(xc.load_model(program, "interpreter")(x[:1])), function(x[:1]))
+
+
 def test_an_export_can_keep_its_guards_on_size_one():
     function = Function(lambda x: x if x.shape[0] > 1 else -x)
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):

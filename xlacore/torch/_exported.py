@@ -169,7 +169,7 @@ class Exported(Source):
             return self._import(types, has_s64)
         sizes = map(self._guards.sizes, (types, self.example_types()))
         if node := op_that_needs_two(self._traced, *sizes):
-            cause = f"{place_of(node)} fails or gives another shape"
+            cause = f"{place_of(node)} fails, gives another shape, or no longer copies"
         else:
             try:
                 return self._import(types, has_s64)

@@ -18,7 +18,7 @@ from xlacore.ir import (
     op_names_with,
 )
 from xlacore.ir import tensor as xp
-from xlacore.passes._analysis import trip_count
+from xlacore.passes._analysis import WIDE_FLOATS, trip_count
 from xlacore.passes._decompose import (
     apply_elementwise,
     dot_as_outer_products,
@@ -152,10 +152,28 @@ def _expand_dot(op: Operation, emit: Rewriter) -> Replacement:
     is_large = max(x.type.size for x in op.operands) >= MIN_UNFUSED_MATRIX
     if is_matrix_times_vector(op) and (is_large or emit.analysis(_count_products) == 1):
         return None
+    if _is_outer_product(op):
+        return _without_summed_axes(op, emit)
     (lhs, rhs), terms = stored_operands(op, emit), dot_terms(op)
     if terms > MAX_UNROLLED_TERMS or terms * op.results[0].type.size <= MAX_REDUCED_MULTIPLIES:
         return dot_as_reduction(op, lhs, rhs)
     return xp.barrier(dot_as_outer_products(op, lhs, rhs))
+
+
+def _is_outer_product(op: Operation) -> bool:
+    dtype, *others = {value.type.dtype for value in op.operands + op.results}
+    is_plain = not others and dtype in WIDE_FLOATS and not op.attributes["lhs_batching_dimensions"]
+    return is_plain and dot_terms(op) == 1
+
+
+def _without_summed_axes(op: Operation, emit: Rewriter) -> Replacement:
+    """XLA writes out such a product itself, in a form that it vectorises where ours is not."""
+    names = "lhs_contracting_dimensions", "rhs_contracting_dimensions"
+    if not op.attributes[names[0]]:
+        return None
+    pairs = zip(emit.operands(op), names, strict=True)
+    factors = (xp.squeeze(x, op.attributes[name]).value for x, name in pairs)
+    return emit.again(op, *factors, **dict.fromkeys(names, ()))
 
 
 def _count_products(module: Module) -> int:
