@@ -11,6 +11,8 @@ from xlacore.conformance._forms._windows import Window, window_over
 from xlacore.conformance._programs import ops
 from xlacore.ir import Emitter, Ints, Region, Tensor, TensorType, Value, binary_region
 
+_IN_TOTAL_ORDER = KEYS._replace(is_fragile=True)
+"""A producer that computes may change the sign of a NaN, and so its place."""
 _S32 = np.dtype(np.int32)
 
 
@@ -100,8 +102,7 @@ def _sort(f: Form) -> None:
     (shape, axis), direction = f.shape_along(share=2), f.pick("direction", "LT", "GT")
     order = f.attribute("order", "TOTALORDER", "FLOAT") if f.type.kind == "float" else None
     others = f.pick("other arrays", "none", "iota", "payload", "second key", "unstable")
-    # A producer that computes may change the sign of a NaN, and so its place.
-    role = KEYS._replace(is_fragile=True) if order == "TOTALORDER" else RANKED
+    role = _IN_TOTAL_ORDER if order == "TOTALORDER" else RANKED
     inputs = f.values(f.operand("x", shape, FINITE_TERMS if f.type.kind == "complex" else role))
     if others == "iota":
         inputs.append(f.g.iota(_S32, shape, axis))
@@ -120,7 +121,8 @@ def _sort(f: Form) -> None:
 def _top_k(f: Form) -> None:
     shape, _ = f.shape_along(is_last=True)
     k = f.among("k", {"few": 3, "1": 1, "all": shape[-1], "over half": shape[-1] // 2 + 1})
-    f.g.emit(f.name, *f.values(f.operand("x", shape, RANKED)), k=min(k, shape[-1]))
+    role = _IN_TOTAL_ORDER if f.type.kind == "float" else RANKED
+    f.g.emit(f.name, *f.values(f.operand("x", shape, role)), k=min(k, shape[-1]))
 
 
 FORMS["chlo.top_k"] = _top_k
