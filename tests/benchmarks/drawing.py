@@ -41,7 +41,7 @@ class Draw(random.Random):
         super().__init__(name)
         self.name, self.scale, self.exact = name, scale, exact
         self.notes = []
-        self._float = self.choice(FLOATS)
+        self.own_float = self.choice(FLOATS)
 
     def program(self):
         function, *arguments = FAMILIES[self.name.partition(":")[0]](self)
@@ -78,19 +78,19 @@ class Draw(random.Random):
         return tuple(self.sample(list(items), len(items)))
 
     def wide_floats_only(self):
-        self._float = self.choice(["float32", "float64"])
+        self.own_float = self.choice(["float32", "float64"])
 
     @property
     def float(self):
-        return jnp.dtype("float64" if self.exact else self._float)
+        return jnp.dtype("float64" if self.exact else self.own_float)
 
     def floats(self, *shape, formula=lambda x: x):
         """Return an argument: `formula` of standard normal values."""
-        generator = self._generator(self._float, shape)
+        generator = self._generator(self.own_float, shape)
 
         def make():
             values = formula(generator().standard_normal(shape, np.float32))
-            return np.asarray(values).astype(jnp.dtype(self._float)).astype(self.float)
+            return np.asarray(values).astype(jnp.dtype(self.own_float)).astype(self.float)
 
         return Argument(shape, self.float, make)
 

@@ -51,7 +51,7 @@ def random_numbers(draw):
     sample = draw.one_of(
         mask=lambda key: jax.random.bernoulli(key, np.float32(0.9), dims),
         uniform=lambda key: jax.random.uniform(key, dims, "float32"),
-        normal=lambda key: jax.random.normal(key, dims, "float32"),
+        normal=lambda key: jax.random.normal(key, dims, draw.own_float),
         integers=lambda key: jax.random.randint(key, dims, 0, 10, "int32"),
     )
     consume, other = _consumer(draw, dims)

@@ -8,6 +8,7 @@ from passes.test_outlining import looped, normal, outcomes
 from support import build
 from xlacore import passes
 from xlacore.passes._xla._cpu_tuning import _products
+from xlacore.passes._xla._cpu_tuning._batches import expand_batched_linalg
 from xlacore.passes._xla._cpu_tuning._elementary import vectorize_math
 from xlacore.passes._xla._cpu_tuning._outlining import fuse_small_ops
 from xlacore.passes._xla._cpu_tuning._random import unroll_random_rounds
@@ -49,6 +50,17 @@ def test_a_product_copies_its_operands_only_if_they_are_small(side, fires, monke
 
     assert changes(_products.multiply_complex_as_real, gram, f"c64[{side},{side}]") == fires
     assert changes(_products.transpose_before_multiplying, gram, f"f32[{side},{side}]") == fires
+
+
+@pytest.mark.parametrize(
+    ("order", "columns", "fires"), [(4, 4, True), (4, 8, False), (8, 8, False)]
+)
+def test_a_batch_of_solves_with_many_right_hand_sides_is_left_to_lapack(order, columns, fires):
+    def solve(b, a, x):
+        return b.TriangularSolve(a, x, True, True)
+
+    shapes = f"f32[500,{order},{order}]", f"f32[500,{order},{columns}]"
+    assert changes(expand_batched_linalg, solve, *shapes) == fires
 
 
 def test_random_bits_are_stored_before_they_are_broadcast():

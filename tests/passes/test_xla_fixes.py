@@ -11,6 +11,7 @@ from xlacore.conformance._oracles import EXACT
 from xlacore.conformance._programs import Generator, ops
 from xlacore.passes._xla._fixes import _indices as indices
 from xlacore.passes._xla._fixes import _softmax as softmax
+from xlacore.passes._xla._fixes._ynnpack import keep_zeros_after_reductions
 
 ADD = reducer(lambda b, x, y: x + y, "s32")
 
@@ -312,6 +313,20 @@ def test_odd_functions_of_a_reduction_keep_the_sign_of_a_zero():
     zeros["negate"] = g.argument(np.zeros((4096, 2)), np.float32)
     module, inputs = g.program([x.max(1).apply(label).value for label, x in zeros.items()])
     assert np.signbit(xc.get_local_backend("cpu").compile(module)(*inputs)).all()
+
+
+@pytest.mark.parametrize("start", [0.0, -0.0])
+def test_a_sum_of_odd_functions_is_fenced_only_if_it_may_be_a_negative_zero(start):
+    def program(b, x):
+        total = build(lambda b, x, y: x + y, "f32[]", "f32[]")
+        return b.Reduce(b.Sin(x.max(1)), np.float32(start), total, [0])
+
+    computation = build(program, "f32[4096,2]")
+    module = computation.computation
+    assert (keep_zeros_after_reductions(module) is not module) == np.signbit(start)
+    total = computation.Compile(backend="cpu")(np.full((4096, 2), -0.0, np.float32))
+    assert total == 0
+    assert not np.signbit(total) or np.signbit(start)
 
 
 @pytest.mark.slow

@@ -125,7 +125,7 @@ def _would_show_a_write(copy: Node, exported: Sizes) -> bool:
         return owner(node.args[0]) if _is_view(node, exported) else node
 
     source = owner(copy.args[0])
-    other, stale = {copy: source, source: copy}, set()
+    other, stale = {copy: source, source: copy}, set[Node]()
     for node in (node for node in copy.graph.nodes if node > copy):
         if stale and not stale.isdisjoint(map(owner, node.all_input_nodes)):
             return True

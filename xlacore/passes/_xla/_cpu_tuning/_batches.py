@@ -13,6 +13,8 @@ MIN_BATCH = 32
 MAX_ORDER = 8
 MAX_ORDER_OUT_OF_CACHE = 4  # each step passes over all the matrices
 CACHE_BYTES = 2**22
+MAX_RIGHT_HAND_SIDES = 4
+MAX_BYTES_OF_A_SOLUTION = 128  # with more, the library's own vectors do better
 
 
 def _is_batch_of_small_systems(op: Operation) -> bool:
@@ -21,6 +23,11 @@ def _is_batch_of_small_systems(op: Operation) -> bool:
     (*batch, rows, columns), result = op.operands[0].type.dims, op.results[0].type
     count, largest = math.prod(batch), max(result.size, op.operands[0].type.size)
     limit = MAX_ORDER if largest * result.dtype.itemsize <= CACHE_BYTES else MAX_ORDER_OUT_OF_CACHE
+    routine = str(op.attributes.get("call_target_name", op.name))
+    if routine.endswith(("triangular_solve", "trsm_ffi")):
+        most = min(MAX_RIGHT_HAND_SIDES * rows, MAX_BYTES_OF_A_SOLUTION // result.dtype.itemsize)
+        if result.size > count * most:
+            return False
     return count >= MIN_BATCH and max(rows, columns) <= limit and result.size <= count * limit**2
 
 

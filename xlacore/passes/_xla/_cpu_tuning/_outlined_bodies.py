@@ -150,7 +150,7 @@ def _expand(op: Operation, emit: Rewriter) -> Replacement:
 
 def _expand_dot(op: Operation, emit: Rewriter) -> Replacement:
     is_large = max(x.type.size for x in op.operands) >= MIN_UNFUSED_MATRIX
-    if is_matrix_times_vector(op) and (is_large or emit.analysis(_count_products) == 1):
+    if is_matrix_times_vector(op) and (is_large or not emit.analysis(_multiplies_matrices)):
         return None
     if _is_outer_product(op):
         return _without_summed_axes(op, emit)
@@ -176,9 +176,10 @@ def _without_summed_axes(op: Operation, emit: Rewriter) -> Replacement:
     return emit.again(op, *factors, **dict.fromkeys(names, ()))
 
 
-def _count_products(module: Module) -> int:
-    """Writing out a small matrix times a vector gains only where it fuses with other products."""
-    return sum(op.name == "stablehlo.dot_general" and dot_terms(op) > 1 for op in module.walk())
+def _multiplies_matrices(module: Module) -> bool:
+    """Writing out a small matrix times a vector gains only where it fuses with such products."""
+    products = (op for op in module.walk() if op.name == "stablehlo.dot_general")
+    return any(dot_terms(op) > 1 and not is_matrix_times_vector(op) for op in products)
 
 
 @rewrites("reduce", when=lambda _: jaxlib_has_quirk("kernels_reduce_tuples_slowly"))

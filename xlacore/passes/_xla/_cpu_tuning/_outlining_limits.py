@@ -174,7 +174,7 @@ def _why_not(op: Operation, largest: int) -> str | None:
 def _is_a_short_list(top_k: Operation) -> bool:
     """For f32, XLA takes a time that grows with k, and ranking one that grows with the row."""
     type = top_k.operands[0].type
-    return type.element.name == "f32" and type.dims[-1] > 4 * (top_k.attributes["k"] + 1)
+    return type.element.name == "f32" and type.dims[-1] > 2 * (top_k.attributes["k"] + 2)
 
 
 def is_inexact_root(op: Operation) -> bool:

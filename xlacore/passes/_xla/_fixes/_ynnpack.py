@@ -10,7 +10,7 @@ from xlacore.ir import (
     binary_region,
     other_axes,
 )
-from xlacore.passes._analysis import WIDE_FLOATS, Flow, float_reducer
+from xlacore.passes._analysis import WIDE_FLOATS, Flow, KnownValues, float_reducer
 from xlacore.passes._engine import Op, Replacement, Rewriter, Var, rewrites
 from xlacore.passes._xla._fixes._softmax import softmax_maxima
 from xlacore.passes._xla._fusion import FUSIBLE_OPS, MAX_SCRATCH_BYTES, bytes_of
@@ -91,7 +91,19 @@ def keep_zeros_after_reductions(op: Operation, emit: Rewriter) -> Replacement:
     """Fence an odd function off from a reduction before it, since YNNPACK's never gives -0."""
     if avoids_ynnpack(emit.module) or op.results[0] not in emit.analysis(_after_small_reductions):
         return None
+    if all(_loses_signs_of_zeros(user, emit) for user in emit.users(op.results[0])):
+        return None
     return emit.again(op, fence(emit, op.operands[0]))
+
+
+def _loses_signs_of_zeros(op: Operation | None, emit: Rewriter) -> bool:
+    """Whether `op` is a sum that starts at +0, or a conversion for such sums."""
+    if op and op.name == "stablehlo.convert":
+        return all(_loses_signs_of_zeros(user, emit) for user in emit.users(op.results[0]))
+    if not op or op.name != "stablehlo.reduce" or float_reducer(op) != "stablehlo.add":
+        return False
+    start = emit.analysis(KnownValues).get(op.operands[1])
+    return start is not None and not np.signbit(start)
 
 
 def _small_reductions(module: Module) -> list[Operation]:

@@ -35,8 +35,8 @@ from xlacore_cpu._kernels.loops import (
     walk,
 )
 from xlacore_cpu._kernels.rows._schedule import Schedule, is_ordered, vector_choices
-from xlacore_cpu._kernels.rows._writer import Writer
 from xlacore_cpu._kernels.rows._sweeps import SweepWriter
+from xlacore_cpu._kernels.rows._writer import Writer
 
 MIN_LANES_IN_USE = 1.5
 """With less gain over scalar code, XLA's own may be faster."""

@@ -293,7 +293,9 @@ class Schedule:
             factor = COST_OF_MANY_STREAMS if are_many else 1.0
             if (places := self._distant_rows(node, tile)) > 1:
                 factor = 1 / GAINS_OF_DISTANT_ROWS.get(places, 1)
-            if not (self.sums_lanes or self.swept) and tile[self.vector] < self._length(self.vector):
+            if not (self.sums_lanes or self.swept) and tile[self.vector] < self._length(
+                self.vector
+            ):
                 piece = tile[self.vector] * self.lanes * node.dtype.itemsize
                 factor *= 1 + MAX_BYTES_IN_A_SHORT_ROW / piece
             total += size_of(node.axes) * node.dtype.itemsize * factor

@@ -73,7 +73,11 @@ class Writer:
         roots = [[x for node in own for x in node.operands] for own in (*passes, whole)]
         for turn in nest(self.code, {axis: self.ranges[axis] for axis in plan.outer}):
             corner = self._corner(turn)
-            rows = self._spread_rows(turn) if plan.spreads_rows else self._points(Point(corner), plan.steps)
+            rows = (
+                self._spread_rows(turn)
+                if plan.spreads_rows
+                else self._points(Point(corner), plan.steps)
+            )
             for number, reductions in enumerate(passes):
                 kept = self._to_keep(roots[number], roots[number + 1 :], corner)
                 self._reduce(reductions, rows, kept)
