@@ -8,7 +8,7 @@ from jax import lax
 
 from kernel_checks import TARGETS, check, check_compiles_for_aarch64, drawn, kernel_names
 from kernel_programs import FAMILIES, Draw, check_drawn
-from xlacore_cpu._kernels.rows import _schedule
+from xlacore_cpu._kernels.rows import _streams
 
 SLOW = pytest.mark.slow
 
@@ -85,8 +85,8 @@ STREAMED = {
 def test_arrays_that_are_read_in_several_places_at_once(
     name, bits, terms, columns, dtype, monkeypatch
 ):
-    monkeypatch.setattr(_schedule, "MIN_BYTES_IN_A_STREAM", 1)
-    monkeypatch.setattr(_schedule, "MIN_BYTES_APART", 1)
+    monkeypatch.setattr(_streams, "MIN_BYTES_IN_A_STREAM", 1)
+    monkeypatch.setattr(_streams, "MIN_BYTES_APART", 1)
     generator = np.random.default_rng(0)
     x, w = (drawn(generator, shape, dtype, hard=True) for shape in [(2, terms), (terms, columns)])
     check(STREAMED[name], x, w, bits=bits)

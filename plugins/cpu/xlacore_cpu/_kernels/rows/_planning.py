@@ -34,7 +34,8 @@ from xlacore_cpu._kernels.loops import (
     replaced,
     walk,
 )
-from xlacore_cpu._kernels.rows._schedule import Schedule, is_ordered, vector_choices
+from xlacore_cpu._kernels.rows._loops import is_ordered, vector_choices
+from xlacore_cpu._kernels.rows._schedule import Schedule
 from xlacore_cpu._kernels.rows._sweeps import SweepWriter
 from xlacore_cpu._kernels.rows._writer import Writer
 
