@@ -6,8 +6,16 @@ import numpy as np
 import pytest
 from jax import lax
 
-from kernel_checks import TARGETS, check, check_compiles_for_aarch64, drawn, kernel_names
+from kernel_checks import (
+    TARGETS,
+    check,
+    check_compiles_for_aarch64,
+    computation_of,
+    drawn,
+    kernel_names,
+)
 from kernel_programs import FAMILIES, Draw, check_drawn
+from xlacore_cpu._kernels.llvm import Target
 from xlacore_cpu._kernels.rows import _streams
 
 SLOW = pytest.mark.slow
@@ -91,6 +99,18 @@ def test_arrays_that_are_read_in_several_places_at_once(
     x, w = (drawn(generator, shape, dtype, hard=True) for shape in [(2, terms), (terms, columns)])
     check(STREAMED[name], x, w, bits=bits)
     check(lambda x, w: STREAMED[name](x, w.T), x, w.T.copy(), bits=bits)
+
+
+@SLOW
+@pytest.mark.parametrize("rows", [1543, 16_384])
+def test_a_long_sum_down_columns_is_taken_in_blocks(rows, monkeypatch):
+    monkeypatch.setitem(TARGETS, 256, Target(256, 16, False, 1))
+    row = np.random.default_rng(0).random(131, np.float32)
+    computation = computation_of(lambda w: w.sum(0), w := np.tile(row, (rows, 1)))
+    total = computation.Compile(backend="cpu:threads=1")(w)
+    np.testing.assert_allclose(total, row.astype(np.float64) * rows, rtol=3e-6)
+    w = drawn(np.random.default_rng(0), w.shape, hard=True)
+    check(lambda w: (w.sum(0), w.max(0)), w, bits=256)
 
 
 def test_a_softmax_keeps_hard_values():

@@ -27,7 +27,7 @@ GAINS_OF_DISTANT_ROWS = {2: 1.3, 3: 1.4, 4: 1.45}
 """But it delivers more from a few places that are pages apart. Many would evict each other."""
 MIN_BYTES_APART = 4 * PAGE
 TERMS_TO_SWEEP = range(32, 2**14 + 1)
-"""A sweep has no blocks, so the rounding errors of a longer sum would grow too large."""
+"""A sweep's blocks are of one size, so the rounding errors of a longer sum would grow."""
 
 
 class StreamingLoops(Loops):

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from xlacore_cpu._kernels.llvm import S32, Pointer, Scalar
+from xlacore_cpu._kernels.llvm import S32, Pointer, Scalar, Var, least
 from xlacore_cpu._kernels.loops import Axis, Node, Point, nest
-from xlacore_cpu._kernels.rows._writer import Writer
+from xlacore_cpu._kernels.rows._writer import MIN_TERMS_IN_A_BLOCK, Writer, is_rounded_sum
 
 ROWS_AT_A_TIME = 6
 
@@ -27,21 +27,51 @@ class SweepWriter(Writer):
         ((start, stop),) = self.inner_ranges.values()
         self._tile = len(self._points(Point(dict.fromkeys(plan.outer, 0)), plan.steps)) * plan.lanes
         size = math.prod(self.box[axis] for axis in plan.swept) * self._tile
-        self._scratches = {node: code.scratch(size, node.dtype) for node in plan.reductions}
+        is_long = self.box[plan.inner[0]] > MIN_TERMS_IN_A_BLOCK * ROWS_AT_A_TIME
+        in_blocks = is_long and any(map(is_rounded_sum, plan.reductions))
+        # The totals of the earlier blocks lie after those of the present one.
+        self._earlier = size if in_blocks else 0
+        self._scratches = {n: code.scratch(size + self._earlier, n.dtype) for n in plan.reductions}
         for turn in nest(code, {a: self.ranges[a] for a in plan.outer if a not in plan.swept}):
             for totals in self._sweep(turn):
                 for node, _, place in totals:
-                    place.store(*node.data.start(code, node.dtype, plan.lanes, S32))
+                    self._clear(node, place)
+                    if in_blocks:
+                        self._clear(node, place + self._earlier)
             gap = (stop - start) // ROWS_AT_A_TIME
-            for i in code.range(start, start + gap):
-                self._take_in(turn, [i + gap * n for n in range(ROWS_AT_A_TIME)])
+            for block in self._in_blocks(turn, start, start + gap):
+                for i in code.range(*block):
+                    self._take_in(turn, [i + gap * n for n in range(ROWS_AT_A_TIME)])
             for i in code.range(start + gap * ROWS_AT_A_TIME, stop):
                 self._take_in(turn, [i])
             for totals in self._sweep(turn):
                 for node, point, place in totals:
-                    self.evaluate.define(node, point, place.load(plan.lanes))
+                    self.evaluate.define(node, point, self._so_far(node, place))
                 first = plan.reductions[0]
                 self.evaluate.store(plan.stores, [own for node, own, _ in totals if node is first])
+
+    def _clear(self, node: Node, place: Pointer) -> None:
+        place.store(*node.data.start(self.code, node.dtype, self.plan.lanes, S32))
+
+    def _so_far(self, node: Node, place: Pointer) -> Var:
+        total = place.load(self.plan.lanes)
+        if self._earlier:
+            (total,) = node.data.merge([(place + self._earlier).load(self.plan.lanes)], [total])
+        return total
+
+    def _in_blocks(
+        self, turn: Mapping[Axis, Scalar], start: Scalar, stop: Scalar
+    ) -> Iterator[tuple[Scalar, Scalar]]:
+        """Yield the range of a block, and then add its totals to those of the earlier ones."""
+        if not self._earlier:
+            yield start, stop
+            return
+        for first in self.code.range(start, stop, MIN_TERMS_IN_A_BLOCK):
+            yield first, least(first + MIN_TERMS_IN_A_BLOCK, stop)
+            for totals in self._sweep(turn):
+                for node, _, place in totals:
+                    (place + self._earlier).store(self._so_far(node, place))
+                    self._clear(node, place)
 
     def _sweep(self, turn: Mapping[Axis, Scalar]) -> Iterator[list[_Total]]:
         """Make the loops along a row, and yield the totals of a tile."""

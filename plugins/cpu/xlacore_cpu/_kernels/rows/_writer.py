@@ -38,6 +38,10 @@ MIN_COST_TO_KEEP = 12
 MAX_KEPT_BYTES = 2**19
 
 
+def is_rounded_sum(reduction: Node) -> bool:
+    return reduction.data.label == "add" and is_float(reduction.dtype)
+
+
 def _ends_a_pass(node: Node) -> bool:
     return node.op in ("reduce", "window")
 
@@ -215,7 +219,7 @@ class Writer:
     def _blocks(self, nodes: list[Node]) -> Sizes | None:
         turns = {axis: self.box[axis] for axis in self.plan.inner}
         most = max(MIN_TERMS_IN_A_BLOCK, math.isqrt(total := math.prod(turns.values())))
-        if total <= 2 * most or not any(n.data.label == "add" and is_float(n.dtype) for n in nodes):
+        if total <= 2 * most or not any(map(is_rounded_sum, nodes)):
             return None
         return largest_box(turns, self.plan.inner, lambda box: math.prod(box.values()) <= most)
 
