@@ -189,7 +189,21 @@ def write_to_the_source(x):
     return copy
 
 
-@pytest.mark.parametrize("function", [write_to_the_copy, write_to_the_source])
+def write_to_another_copy(x):
+    first, second = (y := x * 2).T.contiguous(), y.T.contiguous()
+    first.add_(1)
+    return second
+
+
+def write_to_a_copy_of_the_copy(x):
+    (y := x * 2).T.contiguous().T.contiguous().add_(1)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [write_to_the_copy, write_to_the_source, write_to_another_copy, write_to_a_copy_of_the_copy],
+)
 def test_size_one_is_refused_where_a_copy_would_become_a_view(function, tmp_path):
     x = torch.rand(4, 3)
     program = torch.export.export(Function(function), (x,), dynamic_shapes=[{0: Dim.AUTO}])
@@ -200,8 +214,37 @@ def test_size_one_is_refused_where_a_copy_would_become_a_view(function, tmp_path
         model(x[:1])
 
 
-def test_size_one_is_taken_where_no_write_through_a_view_shows():
-    function = Function(lambda x: (x * 2).T.reshape(-1).add_(1).relu_())
+def test_size_one_is_refused_where_the_write_is_in_a_block():
+    def function(x):
+        copy = (y := x * 2).T.contiguous()
+        with torch.no_grad():
+            copy.add_(1)
+        return y
+
+    x = torch.rand(4, 3)
+    program = torch.export.export(Function(function), (x,), dynamic_shapes=[{0: Dim.AUTO}])
+    with pytest.raises(xc.ShapeError, match=r"x has size 1.*contiguous.*no longer copies"):
+        xc.load_model(program, "interpreter")(x[:1])
+
+
+def scale_the_queries(x):
+    q, k, v = (x * 2).chunk(3, -1)
+    return q.contiguous().mul_(0.5) * k + v
+
+
+def fill_a_cache(x):
+    cache = x.new_zeros(x.shape[0], 2, 3)
+    cache[:, 0] = x
+    keys = cache[:, 0].reshape(-1)
+    cache[:, 1] = -x * x
+    return keys + cache[:, 1].reshape(-1)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: (x * 2).T.reshape(-1).add_(1).relu_(), scale_the_queries, fill_a_cache]
+)
+def test_size_one_is_taken_where_no_write_through_a_view_shows(function):
+    function = Function(function)
     x = torch.rand(4, 3)
     program = torch.export.export(function, (x,), dynamic_shapes=[{0: Dim.AUTO}])
     assert_close(torch.tensor(xc.load_model(program, "interpreter")(x[:1])), function(x[:1]))

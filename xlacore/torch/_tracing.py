@@ -1,8 +1,6 @@
 """Having PyTorch trace an exported program again, and what its first trace has assumed."""
 
 import contextlib
-import functools
-import operator
 import threading
 import warnings
 from collections.abc import Iterator
@@ -12,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from xlacore._support import UnsupportedError, abbreviate, describe
+from xlacore.torch._aliases import copy_that_hides_a_write, on_meta
 from xlacore.torch._ops import decompositions
 from xlacore.torch._sizes import SYMBOLIC, Sizes
 from xlacore.torch._tensors import Node
@@ -71,27 +70,12 @@ def op_that_needs_two(graph: Any, sizes: Sizes, exported: Sizes) -> Node | None:
     """
     for node in _aten_nodes(graph):
         tensors = filter(torch.is_tensor, pytree.tree_leaves(_examples(node)))
-        if not any(isinstance(size, SYMBOLIC) for x in tensors for size in x.shape):
-            continue
-        if not _is_as_traced(node, sizes) and _is_as_traced(node, exported):
+        is_dynamic = any(isinstance(size, SYMBOLIC) for x in tensors for size in x.shape)
+        if is_dynamic and not _is_as_traced(node, sizes) and _is_as_traced(node, exported):
             return node
-        if _is_view(node, sizes) and not _is_view(node, exported):
-            if _would_show_a_write(node, exported):
-                return node
-    return None
-
-
-def _on_meta(node: Node, sizes: Sizes) -> tuple[Any, Any]:
-    """Run an op on tensors without data, and return its positional arguments and its result."""
-
-    def on_meta(x: Any) -> Any:
-        if not torch.is_tensor(x):
-            return torch.device("meta") if isinstance(x, torch.device) else sizes.get(x)
-        layout = sizes.of(x.shape), sizes.of(x.stride())
-        return torch.empty_strided(*layout, dtype=x.dtype, device="meta")
-
-    args, kwargs = pytree.tree_map(on_meta, _examples(node))
-    return args, node.target(*args, **kwargs)
+    graphs = (own for own in graph.modules() if isinstance(own, torch.fx.GraphModule))
+    copies = (copy_that_hides_a_write(own, sizes, exported, own is graph) for own in graphs)
+    return next(filter(None, copies), None)
 
 
 def _is_as_traced(node: Node, sizes: Sizes) -> bool:
@@ -99,45 +83,10 @@ def _is_as_traced(node: Node, sizes: Sizes) -> bool:
         return [sizes.of(x.shape) for x in pytree.tree_leaves(result) if torch.is_tensor(x)]
 
     try:
-        return shapes(_on_meta(node, sizes)[1]) == shapes(node.meta.get("val"))
+        args, kwargs = pytree.tree_map(lambda x: on_meta(x, sizes), _examples(node))
+        return shapes(node.target(*args, **kwargs)) == shapes(node.meta.get("val"))
     except Exception:
         return False
-
-
-def _is_view(node: Node, sizes: Sizes) -> bool:
-    """Whether the result of an op is in the memory of its first argument."""
-    if node.target is operator.getitem:
-        return _is_view(node.args[0], sizes)
-    if not any(own.alias_info for own in getattr(_schema_of(node), "returns", ())):
-        return False
-    try:
-        args, result = _on_meta(node, sizes)
-        return bool(torch._C._is_alias_of(args[0], pytree.tree_leaves(result)[0]))
-    except Exception:
-        return False
-
-
-def _would_show_a_write(copy: Node, exported: Sizes) -> bool:
-    """Whether a copy or its source is written to, and the other is read after that."""
-
-    @functools.cache
-    def owner(node: Node) -> Node:
-        return owner(node.args[0]) if _is_view(node, exported) else node
-
-    source = owner(copy.args[0])
-    other, stale = {copy: source, source: copy}, set[Node]()
-    for node in (node for node in copy.graph.nodes if node > copy):
-        if stale and not stale.isdisjoint(map(owner, node.all_input_nodes)):
-            return True
-        if getattr(_schema_of(node), "is_mutable", False):
-            targets = pytree.tree_leaves(node.kwargs.get("out", node.args[0]))
-            owners = [owner(own) for own in targets if isinstance(own, torch.fx.Node)]
-            stale.update(other[own] for own in owners if own in other)
-    return source in stale and source.op == "placeholder"
-
-
-def _schema_of(node: Node) -> Any:
-    return getattr(node.target, "_schema", None)
 
 
 def _aten_nodes(graph: Any) -> Iterator[Node]:
