@@ -153,10 +153,10 @@ def complex_dot_as_real(op: Operation, lhs: Tensor, rhs: Tensor) -> Tensor:
     """
 
     def parts(z: Tensor, axis: int) -> Tensor:
-        """Join by a select, which unlike a concatenation fuses."""
+        """Join by a select, which unlike a concatenation fuses. A product is slow to read one."""
         shape, kept = (*z.shape[:axis], 2, *z.shape[axis:]), other_axes(4, [axis])
         real, imag = (broadcast_axes(x, shape, kept) for x in (z.real, z.imag))
-        return merge_axes(where(xp.iota(shape, axis) == 0, real, imag), axis)
+        return xp.barrier(merge_axes(where(xp.iota(shape, axis) == 0, real, imag), axis))
 
     left, right = _matrices(op, lhs, rhs)
     products, m, n = parts(left, 1) @ parts(right, 2), left.shape[1], right.shape[2]
