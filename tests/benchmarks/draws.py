@@ -67,7 +67,7 @@ def measure(draw, clock=None):
     saved = (
         lowered.as_text() if is_text else jax.export.export(jitted)(*specs).mlir_module_serialized
     )
-    plain, ours = lowered.compile(), xc.loads(saved).Compile(backend="cpu")
+    plain, ours = lowered.compile(), (computation := xc.loads(saved)).Compile(backend="cpu")
     stats = ours.get_compiled_memory_stats(), plain.memory_analysis()
     scratch, plain_scratch = (own.temp_size_in_bytes for own in stats)
     if "stablehlo.sort" in lowered.as_text():
@@ -79,7 +79,10 @@ def measure(draw, clock=None):
 
     arrays = [argument.make() for argument in arguments]
     buffers, on_device = list(map(ours.backend.buffer_from_pyval, arrays)), jax.device_put(arrays)
-    is_right = _is_right(draw, leaves(ours(*buffers)), jax.tree.leaves(plain(*on_device)))
+    results = leaves(ours(*buffers))
+    is_right = _is_right(draw, results, jax.tree.leaves(plain(*on_device)))
+    if not is_right:  # XLA keeps excess precision between 16-bit ops, and the spec does not
+        is_right = _agree(results, leaves(computation.Compile(backend="interpreter")(*arrays)))
     trials = [
         _trial(lambda: ours.Execute(buffers).block_host_until_ready(), clock),
         _trial(lambda: jax.block_until_ready(plain(*on_device)), clock),
@@ -100,9 +103,13 @@ def _trial(function, clock):
     return trial
 
 
+def _agree(ours, others):
+    return all(_error(a, b) <= _tolerance(b) for a, b in zip(ours, others, strict=True))
+
+
 def _is_right(draw, ours, plain):
     """Whether the results are plain XLA's, or else about as near as they to those in f64."""
-    if all(_error(a, b) <= _tolerance(b) for a, b in zip(ours, plain, strict=True)):
+    if _agree(ours, plain):
         return True
     function, arguments = Draw(draw.name, draw.scale, exact=True).program()
     exact = jax.tree.leaves(jax.jit(function)(*(argument.make() for argument in arguments)))

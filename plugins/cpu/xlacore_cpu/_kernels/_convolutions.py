@@ -18,6 +18,8 @@ MIN_PRODUCTS = 2**16
 MAX_REARRANGED_WEIGHTS = 2**16
 MAX_SPREAD = 9
 """A row kernel multiplies the holes of a transposed convolution too, and XLA does so faster."""
+MIN_COLUMNS_BESIDE_HOLES = 3
+"""A product skips them, which makes up for its idle lanes."""
 
 
 def put_convolution(graph: Graph, op: ir.Operation, target: Target) -> None:
@@ -28,11 +30,12 @@ def put_convolution(graph: Graph, op: ir.Operation, target: Target) -> None:
     terms = filters.size // features
     if op.results[0].type.size * terms < MIN_PRODUCTS or terms == 1:
         return
-    if features // (facts["feature_group_count"] * facts["batch_group_count"]) >= MIN_COLUMNS:
+    groups = facts["feature_group_count"] * facts["batch_group_count"]
+    columns, spread = features // groups, math.prod(facts["lhs_dilation"])
+    if columns >= MIN_COLUMNS_BESIDE_HOLES and columns * spread >= MIN_COLUMNS:
         if put_product(graph, "convolution", _Loops(graph, op, dtype, True).anchor(), target):
             return
-    is_grouped = facts["feature_group_count"] * facts["batch_group_count"] > 1
-    if is_grouped or math.prod(facts["lhs_dilation"]) <= MAX_SPREAD:
+    if groups > 1 or spread <= MAX_SPREAD:
         put_rows(graph, "depthwise", lambda: _Loops(graph, op, dtype).anchor(), target)
 
 

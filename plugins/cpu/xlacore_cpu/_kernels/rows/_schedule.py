@@ -28,6 +28,7 @@ MAX_STAGED_BYTES = 2**17
 MAX_STAGED_BYTES_WITH_GAPS = 2**22
 MIN_CYCLES_FOR_A_THREAD = 12_000
 TASKS_FOR_A_THREAD = 8
+MIN_LONG_ROW = 2**18
 VECTORS_IN_A_SWEEP = 2
 MAX_TOTALS_IN_A_SWEEP = 2**14
 
@@ -173,7 +174,7 @@ class Schedule(StreamingLoops):
             return False
         # In steps, a softmax or a norm stores what lies between its passes.
         is_one_pass = all(store.axes.isdisjoint(self.inner) for store in self.stores)
-        most_idle = 1.4 if is_one_pass else 4
+        most_idle = 1.4 if is_one_pass else 1.9 if size_of(self.inner) >= MIN_LONG_ROW else 4
         is_uneven = ceil_divide(tasks, self.threads) * self.threads > most_idle * tasks
         pitch = min(abs(self.memory.stride(axis)) for axis in self.inner)
         is_one_block = pitch > max((abs(self.memory.stride(a)) for a in self.outer), default=0)
