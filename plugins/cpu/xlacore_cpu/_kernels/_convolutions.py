@@ -19,7 +19,7 @@ MAX_REARRANGED_WEIGHTS = 2**16
 MAX_SPREAD = 9
 """A row kernel multiplies the holes of a transposed convolution too, and XLA does so faster."""
 MIN_COLUMNS_BESIDE_HOLES = 3
-"""A product skips them, which makes up for its idle lanes."""
+"""Where a product skips them all, that makes up for its idle lanes."""
 
 
 def put_convolution(graph: Graph, op: ir.Operation, target: Target) -> None:
@@ -32,8 +32,10 @@ def put_convolution(graph: Graph, op: ir.Operation, target: Target) -> None:
         return
     groups = facts["feature_group_count"] * facts["batch_group_count"]
     columns, spread = features // groups, math.prod(facts["lhs_dilation"])
-    if columns >= MIN_COLUMNS_BESIDE_HOLES and columns * spread >= MIN_COLUMNS:
-        if put_product(graph, "convolution", _Loops(graph, op, dtype, True).anchor(), target):
+    loops = _Loops(graph, op, dtype, is_product=True)
+    gain = spread if columns >= MIN_COLUMNS_BESIDE_HOLES and set(loops.dilations) == {1} else 1
+    if columns * gain >= MIN_COLUMNS:
+        if put_product(graph, "convolution", loops.anchor(), target):
             return
     if groups > 1 or spread <= MAX_SPREAD:
         put_rows(graph, "depthwise", lambda: _Loops(graph, op, dtype).anchor(), target)
