@@ -155,6 +155,15 @@ def test_a_softmax_of_one_long_row_is_one_kernel():
     assert len(kernel_calls(module)) == 1
 
 
+def test_threads_share_a_softmax_of_a_still_longer_row():
+    x = np.random.default_rng(0).standard_normal((1, 2**19 + 3), np.float32)
+    computation = computation_of(jax.nn.softmax, x)
+    module = _generation.with_kernels(passes.inline_calls(computation.computation), TARGETS[256])
+    assert len(kernel_calls(module)) > 1
+    own, expected = (computation.Compile(backend=name)(x) for name in ("cpu", "interpreter"))
+    np.testing.assert_allclose(own, expected, rtol=1e-5)
+
+
 def test_a_batch_of_outer_products_is_left_to_xla():
     computation = computation_of(jnp.matmul, np.ones((9000, 3, 1)), np.ones((9000, 1, 3)))
     assert not kernel_calls(_generation.with_kernels(computation.computation, TARGETS[256]))
