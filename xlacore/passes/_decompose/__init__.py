@@ -54,7 +54,12 @@ from xlacore.passes._decompose._expansions import (
 )
 from xlacore.passes._decompose._functions import hyperbolic_by_halves, log1p_below_a_quarter
 from xlacore.passes._decompose._integers import multiply_high_widely, power_bit_by_bit
-from xlacore.passes._decompose._linalg_ops import LAPACK_CALL, can_expand_linalg, expand_linalg
+from xlacore.passes._decompose._linalg_ops import (
+    LAPACK_CALL,
+    can_expand_linalg,
+    expand_linalg,
+    routine_of,
+)
 from xlacore.passes._decompose._plain_convolutions import plain_convolutions
 from xlacore.passes._decompose._pools import select_and_scatter_by_index
 from xlacore.passes._decompose._powers import (

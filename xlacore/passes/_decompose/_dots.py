@@ -153,7 +153,7 @@ def complex_dot_as_real(op: Operation, lhs: Tensor, rhs: Tensor) -> Tensor:
     """
 
     def parts(z: Tensor, axis: int) -> Tensor:
-        """Join by a select, which unlike a concatenation fuses. A product is slow to read one."""
+        """Join by a select, which is one fusion. Store that, or the product would repeat it."""
         shape, kept = (*z.shape[:axis], 2, *z.shape[axis:]), other_axes(4, [axis])
         real, imag = (broadcast_axes(x, shape, kept) for x in (z.real, z.imag))
         return xp.barrier(merge_axes(where(xp.iota(shape, axis) == 0, real, imag), axis))

@@ -44,7 +44,8 @@ _TRANSPOSES = {"N": "NO_TRANSPOSE", "T": "TRANSPOSE", "C": "ADJOINT"}
 _FUSIBLE = ("cholesky", "geqrf", "getrf", "orgqr", "potrf", "triangular_solve", "trsm")
 
 
-def _routine(op: Operation) -> str:
+def routine_of(op: Operation) -> str:
+    """Return the LAPACK routine of a call, such as ``trsm``, or the label of another op."""
     if op.name != "stablehlo.custom_call":
         return label_of(op)
     target = str(op.attributes["call_target_name"])
@@ -53,7 +54,7 @@ def _routine(op: Operation) -> str:
 
 def can_expand_linalg(op: Operation) -> bool:
     """Whether `expand_linalg` has a formula for `op`."""
-    if (name := _routine(op)) not in _FUSIBLE:
+    if (name := routine_of(op)) not in _FUSIBLE:
         return False
     if op.name == "stablehlo.custom_call" and not _is_well_formed(op, name):
         return False
@@ -89,7 +90,7 @@ def _is_well_formed(op: Operation, routine: str) -> bool:
 
 def _flags(op: Operation) -> dict[str, str]:
     config = op.attributes["backend_config"]
-    if _routine(op) == "Eigh":  # XLA's own call
+    if routine_of(op) == "Eigh":  # XLA's own call
         return {"uplo": "L" if str(config).startswith("1") else "U"}
     items = config.items() if isinstance(config, Mapping) else ()
     return {name: chr(code) for name, code in items if isinstance(code, np.uint8)}
@@ -104,7 +105,7 @@ def expand_linalg(op: Operation, *operands: Tensor) -> list[Tensor]:
             x = xp.barrier(x.reshape(count, -1).T.reshape(-1))
         return x.reshape(rows, columns, count)
 
-    results = _FORMULAS[_routine(op)](op, FusedSchedule(), *map(batch_last, operands))
+    results = _FORMULAS[routine_of(op)](op, FusedSchedule(), *map(batch_last, operands))
     pairs = zip(results, op.results, strict=True)
     return [new.transpose(2, 0, 1).reshape(old.type.dims) for new, old in pairs]
 
@@ -117,7 +118,7 @@ def _as_matrices(x: Tensor, batch_rank: int) -> Tensor:
 @decomposes("cholesky triangular_solve custom_call", "float complex", s=GatheringSchedule())
 @decomposes("cholesky triangular_solve custom_call", "float complex", s=Schedule())
 def _column_by_column(op: Operation, *operands: Tensor, s: Schedule) -> Results:
-    name, batch_rank = _routine(op), operands[0].ndim - 2 if operands else -1
+    name, batch_rank = routine_of(op), operands[0].ndim - 2 if operands else -1
     if name not in _FORMULAS or batch_rank < 0 or not operands[0].size:
         return None
     if name in _BY_JACOBI and not isinstance(s, GatheringSchedule):

@@ -6,6 +6,7 @@ from xlacore.ir import Operation
 from xlacore.passes._decompose import (
     can_expand_linalg,
     expand_linalg,
+    routine_of,
 )
 from xlacore.passes._engine import Op, Replacement, Rewriter, rewrites
 
@@ -23,8 +24,7 @@ def _is_batch_of_small_systems(op: Operation) -> bool:
     (*batch, rows, columns), result = op.operands[0].type.dims, op.results[0].type
     count, largest = math.prod(batch), max(result.size, op.operands[0].type.size)
     limit = MAX_ORDER if largest * result.dtype.itemsize <= CACHE_BYTES else MAX_ORDER_OUT_OF_CACHE
-    routine = str(op.attributes.get("call_target_name", op.name))
-    if routine.endswith(("triangular_solve", "trsm_ffi")):
+    if routine_of(op) in ("triangular_solve", "trsm"):
         most = min(MAX_RIGHT_HAND_SIDES * rows, MAX_BYTES_OF_A_SOLUTION // result.dtype.itemsize)
         if result.size > count * most:
             return False

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from xlacore import ir
+from xlacore.pjrt import MachineKernel
 from xlacore_cpu._kernels.fusion import (
     Anchor,
     Graph,
@@ -68,15 +69,18 @@ def put_rows(graph: Graph, name: str, describe: Callable[[], Anchor], target: Ta
         _put(group, name, schedule, outputs, box)
 
 
-def _writer(schedule: Schedule) -> type[Writer]:
-    return SweepWriter if schedule.swept else Writer
+def _write(
+    name: str, schedule: Schedule, box: Sizes, operands: Sequence[ir.Value]
+) -> MachineKernel:
+    writer = SweepWriter if schedule.swept else Writer
+    return writer(schedule, box, operands).kernel(name)
 
 
 def _put(
     group: Group, name: str, schedule: Schedule, outputs: Sequence[Output], box: Sizes
 ) -> None:
     operands = arrays_read(schedule.stores)
-    kernel = _writer(schedule)(schedule, box, operands).kernel(name)
+    kernel = _write(name, schedule, box, operands)
     put_in(group, ir.Emitter(group.anchor.op.location), kernel, operands, outputs)
 
 
@@ -128,7 +132,7 @@ def _put_in_two_steps(
     if count == 1 or is_large or schedule.copies_mostly_gaps(box):
         return False
     emit = ir.Emitter(anchor.op.location)
-    called = _writer(schedule)(schedule, box, operands).kernel(name).call(emit, operands, types)
+    called = _write(name, schedule, box, operands).call(emit, operands, types)
     parts = [output.restored(emit, x) for output, x in zip(outputs, called, strict=True)]
     graph.add(emit.operations, anchor.op, before=True)
     group = Group(graph, _combining(describe(), parts))
